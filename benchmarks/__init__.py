@@ -1,0 +1,1 @@
+"""Measurements of tunefork and its peers. Not installed: run them from a checkout."""

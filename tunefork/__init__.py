@@ -1,0 +1,1 @@
+"""An auto-tuner for GPU kernels."""

@@ -1,0 +1,39 @@
+"""The command line. Results go to standard output; progress and logs go to standard error."""
+
+import logging
+import sys
+
+import typer
+
+from tunefork.cli.common import messages
+from tunefork.tuner.errors import InputError, TuningError
+
+app = typer.Typer(
+    help="An auto-tuner for GPU kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _log_to_standard_error() -> None:
+    logger = logging.getLogger("tunefork")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_MessageHandler()]
+
+
+class _MessageHandler(logging.Handler):
+    """Prints through the console that draws progress bars, so that the two do not collide."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else "dim"
+        messages.print(record.getMessage(), style=style, soft_wrap=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(args=arguments, prog_name="tunefork")
+    except TuningError as error:
+        messages.print(f"error: {error}", style="red", soft_wrap=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

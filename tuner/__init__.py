@@ -1,0 +1,1 @@
+"""Spaces, problems, the loop, results, and the backends that measure."""

@@ -1,0 +1,42 @@
+"""How much a search may spend."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from tunefork.tuner.errors import InputError, require_count, require_positive
+
+DEFAULT_COUNT = 200
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A count of configurations, a fraction of the space, or seconds: whichever ends first."""
+
+    count: int | None = None
+    fraction: float | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        require_count("budget", self.count, minimum=0)
+        require_positive("seconds", self.seconds)
+        fraction: object = self.fraction
+        if fraction is not None and not (isinstance(fraction, Real) and 0 < float(fraction) <= 1):
+            raise InputError(
+                f"fraction is a share of the space and must be in (0, 1], not {fraction!r}"
+            )
+
+    @property
+    def unset(self) -> bool:
+        return self.count is None and self.fraction is None and self.seconds is None
+
+    def configurations(self, space_size: int, default: int = DEFAULT_COUNT) -> int:
+        """How many distinct configurations this allows; `default` if nothing was set."""
+        limits = [space_size]
+        if self.unset:
+            limits.append(default)
+        if self.count is not None:
+            limits.append(int(self.count))
+        if self.fraction is not None:
+            limits.append(max(1, math.floor(self.fraction * space_size + 0.5)))
+        return min(limits)

@@ -1,0 +1,1 @@
+"""Compiling, checking and timing kernels in worker processes."""

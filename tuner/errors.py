@@ -1,0 +1,58 @@
+"""The errors that tunefork raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+
+class TuningError(Exception):
+    """Base of every error the library raises on purpose.
+
+    If a run had begun, `result` holds all that was measured before the error.
+    """
+
+    result: Any = None
+
+
+class InputError(TuningError, ValueError):
+    """A problem, a setting or a file is not usable as given."""
+
+
+class DeviceError(TuningError):
+    """There is no such device, or it cannot be used."""
+
+
+class SearcherError(TuningError):
+    """A searcher or a model raised, or broke its protocol."""
+
+
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is probably a misspelling of."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    matches = get_close_matches(name.lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> str:
+    """A message for a name that is not among the `known` ones."""
+    known = list(known)
+    guess = closest(str(name), known)
+    hint = f" (did you mean {guess!r}?)" if guess else ""
+    return f"unknown {kind} {name!r}{hint}; known: {', '.join(known) or 'none'}"
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    """Refuse a setting that is given but is not a whole number of at least `minimum`."""
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+
+
+def require_positive(name: str, value: object) -> None:
+    """Refuse a setting that is given but is not a number above zero."""
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+        raise InputError(f"{name} must be a number above 0, not {value!r}")

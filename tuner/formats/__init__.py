@@ -1,0 +1,1 @@
+"""Reading and writing results, ours and other tuners'."""

@@ -1,0 +1,126 @@
+"""A value that may depend on the configuration: a constant, an expression or a callable."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tunefork.tuner.errors import InputError, closest, unknown
+from tunefork.tuner.expression import Column, Columns, Expression
+
+Value = bool | int | float | str
+Config = dict[str, Value]
+Dependent = Value | np.generic | Callable[..., Any]
+
+# Past this many rows a callable is first offered whole NumPy columns.
+_MANY_ROWS = 20_000
+_SPOT_CHECKS = 500
+
+_parse = lru_cache(maxsize=1024)(Expression)
+
+
+class Formula:
+    """`definition`, checked against the `known` names and ready to evaluate.
+
+    A callable receives the parameters that its arguments name. If it has a single argument that
+    resembles no parameter, such as `config`, it receives the whole configuration as a dict.
+    `role` says in messages what the value is for.
+    """
+
+    def __init__(self, definition: Dependent, known: Collection[str], role: str) -> None:
+        self._definition = definition
+        self._whole_argument: str | None = None
+        self._by_position: list[str] = []
+        self.label = f"{role} {_describe(definition)}"
+        if isinstance(definition, str):
+            self.names = _parse(definition).names
+        elif callable(definition):
+            self.names = self._read_signature(definition, known)
+        else:
+            self.names = []
+        for name in self.names:
+            if name not in known:
+                raise InputError(f"{self.label}: {unknown('parameter', name, known)}")
+
+    def __call__(self, config: Mapping[str, Any]) -> Any:
+        columns = {name: np.full(1, config[name], dtype=object) for name in self.names}
+        return self.over(columns, 1)[0]
+
+    def over(self, columns: Columns, rows: int) -> Column:
+        """The value in each of `rows` configurations, given a column for each of `names`."""
+        try:
+            return self._evaluate(columns, rows)
+        except Exception as error:
+            if rows == 1:
+                raise InputError(self._explain(error, columns)) from error
+            failure = error
+        # Halve the rows until one is left, to name a configuration that fails.
+        for half in np.array_split(np.arange(rows), 2):
+            self.over({name: column[half] for name, column in columns.items()}, len(half))
+        raise InputError(f"{self.label} failed: {failure!r}") from failure
+
+    def _evaluate(self, columns: Columns, rows: int) -> Column:
+        if isinstance(self._definition, str):
+            return _parse(self._definition).evaluate(columns, rows)
+        if rows > _MANY_ROWS and (values := self._call_on_columns(columns, rows)) is not None:
+            return values
+        return self._call_on_rows(columns, range(rows))
+
+    def _call_on_rows(self, columns: Columns, rows: Collection[int]) -> Column:
+        values = (self._call({name: columns[name][row] for name in self.names}) for row in rows)
+        return np.fromiter(values, dtype=object, count=len(rows))
+
+    def _call_on_columns(self, columns: Columns, rows: int) -> Column | None:
+        """One call for all rows, if the callable takes arrays and agrees with single calls."""
+        try:
+            values = np.asarray(self._call(dict(columns)), dtype=object)
+        except Exception:
+            return None
+        sample = np.random.default_rng(0).integers(rows, size=_SPOT_CHECKS)
+        if values.shape == (rows,) and all(values[sample] == self._call_on_rows(columns, sample)):
+            return values
+        return None
+
+    def _call(self, values: dict[str, Any]) -> Any:
+        if not callable(self._definition):
+            return self._definition
+        if self._whole_argument:
+            return self._definition(values)
+        return self._definition(*[values.pop(name) for name in self._by_position], **values)
+
+    def _read_signature(self, function: Callable[..., Any], known: Collection[str]) -> list[str]:
+        try:
+            arguments = inspect.signature(function).parameters.values()
+        except ValueError:
+            raise InputError(f"{self.label} has no signature; wrap it in a lambda") from None
+        if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+            return list(known)
+        used = [a for a in arguments if a.name in known or a.default is a.empty]
+        names = [argument.name for argument in used]
+        stranger = names[0] if len(names) == 1 and names[0] not in known else None
+        if stranger and (stranger == "config" or closest(stranger, known) is None):
+            self._whole_argument = stranger
+            return list(known)
+        self._by_position = [a.name for a in used if a.kind is a.POSITIONAL_ONLY]
+        return names
+
+    def _explain(self, error: Exception, columns: Columns) -> str:
+        where = describe_config({name: columns[name][0] for name in self.names})
+        message = f"{self.label} failed at {where}: {type(error).__name__}: {error}"
+        if self._whole_argument and isinstance(error, TypeError):
+            message += f" ({self._whole_argument!r} is no parameter, so it got the whole dict)"
+        return message
+
+
+def describe_config(config: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items()) or "(no parameters)"
+
+
+def _describe(definition: Dependent) -> str:
+    code = getattr(definition, "__code__", None)
+    if code is None:
+        return repr(definition)
+    arguments = ", ".join(code.co_varnames[: code.co_argcount])
+    return f"{code.co_name}({arguments}) at line {code.co_firstlineno}"

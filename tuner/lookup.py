@@ -1,0 +1,85 @@
+"""Finding rows of codes, and the rows near them, without scanning a large space."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunefork.tuner import grid
+from tunefork.tuner.grid import Codes
+
+Indices = NDArray[np.intp]
+Steps = list[NDArray[np.intp]]
+"""For each parameter, how far each of its values is from some origin."""
+
+# Up to this size, one pass over all rows is quicker than a walk down the keys.
+_SCAN_ROWS = 20_000
+
+
+class Lookup:
+    """The rows' keys in sorted order, which makes them a trie: a prefix is a range of keys."""
+
+    def __init__(self, codes: Codes, radices: list[int]) -> None:
+        self._codes = codes
+        self._radices = np.array(radices, dtype=np.intp)
+        self._strides = grid.strides_of(radices)
+        keys = grid.keys_of(codes.T, self._strides, len(codes))
+        self._order = np.argsort(keys, kind="stable")
+        self._keys = keys[self._order]
+
+    def first_repeat(self) -> int | None:
+        repeats = self._order[1:][self._keys[1:] == self._keys[:-1]]
+        return int(repeats.min()) if len(repeats) else None
+
+    def find(self, rows: Codes) -> Indices:
+        in_range = ((rows >= 0) & (rows < self._radices)).all(axis=1)
+        keys = rows.astype(self._strides.dtype) @ self._strides
+        places = self._places(keys)
+        return np.where(in_range & (self._keys[places] == keys), self._order[places], -1)
+
+    def one_change_from(self, row: Codes) -> Indices:
+        parameter = np.repeat(np.arange(len(row)), self._radices)
+        code = np.arange(len(parameter)) - (np.cumsum(self._radices) - self._radices)[parameter]
+        origin = row.astype(self._strides.dtype) @ self._strides
+        keys = (origin + (code - row[parameter]) * self._strides[parameter])[code != row[parameter]]
+        places = self._places(keys)
+        return np.sort(self._order[places[self._keys[places] == keys]])
+
+    def within(self, steps: Steps, radius: int) -> Indices:
+        """The rows whose steps add up to at most `radius`."""
+        if len(self._codes) <= _SCAN_ROWS:
+            return np.flatnonzero(self._scan(steps) <= radius)
+        return np.sort(self._walk(steps, radius)[0])
+
+    def closest(self, steps: Steps) -> Indices:
+        """The rows whose steps add up to the least."""
+        if len(self._codes) <= _SCAN_ROWS:
+            distances = self._scan(steps)
+            return np.flatnonzero(distances == distances.min())
+        radius = 1
+        while not len((found := self._walk(steps, radius))[0]):
+            radius += 1 + radius // 2
+        rows, distances = found
+        return np.sort(rows[distances == distances.min()])
+
+    def _places(self, keys: NDArray[Any]) -> Indices:
+        return np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+
+    def _scan(self, steps: Steps) -> Indices:
+        distances = np.zeros(len(self._codes), dtype=np.intp)
+        for step, column in zip(steps, self._codes.T, strict=True):
+            if len(step) > 1:
+                distances += step.take(column)
+        return distances
+
+    def _walk(self, steps: Steps, radius: int) -> tuple[Indices, Indices]:
+        """Extend prefixes a parameter at a time, keeping those in reach that start some row."""
+        prefixes = np.zeros(1, dtype=self._strides.dtype)
+        distances = np.zeros(1, dtype=np.intp)
+        for step, stride in zip(steps, self._strides, strict=True):
+            parent, code = np.nonzero(distances[:, None] + step <= radius)
+            prefixes = prefixes[parent] + code.astype(prefixes.dtype) * stride
+            following = self._keys[self._places(prefixes)]
+            exists = (following >= prefixes) & (following < prefixes + stride)
+            prefixes, distances = prefixes[exists], (distances[parent] + step[code])[exists]
+        return self._order[self._places(prefixes)], distances

@@ -1,0 +1,47 @@
+"""What came of trying one configuration."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from tunefork.tuner.formula import Config
+
+
+class Status(StrEnum):
+    """How a configuration fared. Each member equals its name in lower case."""
+
+    OK = "ok"
+    COMPILE_ERROR = "compile_error"
+    LAUNCH_ERROR = "launch_error"
+    WRONG_RESULT = "wrong_result"
+    TIMEOUT = "timeout"
+    CRASH = "crash"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """One configuration's outcome."""
+
+    config: Config
+    status: Status
+    time_ms: float | None = None
+    """The median of `samples`; None unless the status is ok."""
+    cost: float = math.inf
+    """What is minimised: the time, unless an objective says otherwise. Infinite for a failure."""
+    samples: tuple[float, ...] = field(default=(), repr=False)
+    """Every timing, in milliseconds."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Further figures, such as `gflops` and `gbps`."""
+    message: str = ""
+    """Why it failed."""
+    compile_ms: float = field(default=0.0, repr=False)
+    """The wall time spent compiling."""
+    run_ms: float = field(default=0.0, repr=False)
+    """The wall time spent checking and timing."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == Status.OK
