@@ -1,12 +1,29 @@
 """A searcher, perhaps followed by a model: from what the user names to passes of the loop."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
-from tunefork.tuner.budget import Budget
+from tunefork.models.prediction import FEWEST_OK, Prediction, measure_best, round_sizes, validate
+from tunefork.models.registry import MODELS, as_model
+from tunefork.searchers.full import Full
+from tunefork.searchers.registry import SEARCHERS, as_searcher
+from tunefork.tuner.budget import DEFAULT_COUNT, Budget
+from tunefork.tuner.errors import InputError, require_count
 from tunefork.tuner.loop import Loop, StopReason
+from tunefork.tuner.plugins import Spec, instance_of
 from tunefork.tuner.protocols import Searcher
-from tunefork.tuner.result import ModelReport
+from tunefork.tuner.result import ModelReport, Predicted
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_SEARCHER = "pso"
+DEFAULT_TOP = 10
+_MODEL_SHARE = 0.6
+"""What the model in `pso+mlp` gets of the count and of the seconds."""
+_TOP_SHARE = 0.2
+"""What a fixed number of predictions get of the seconds."""
 
 
 @dataclass(frozen=True)
@@ -17,21 +34,125 @@ class Outcome:
 
 
 class Strategy:
-    """What to search with. Unknown names and bad settings are refused on construction."""
+    """What to search with. Unknown names and bad settings are refused on construction.
+
+    The `top` predictions of a `model` come on top of the budget. Those of a model that is named
+    with its searcher, as in `pso+mlp`, are inside it.
+    """
 
     def __init__(
-        self, searcher: str | Searcher | None = None, model: Any = None, top: int | None = None
+        self,
+        searcher: str | Searcher | type[Searcher] | None = None,
+        model: Any = None,
+        top: int | None = None,
     ) -> None:
-        self._searcher = searcher
+        require_count("top", top)
+        # Names are kept as specs, which can be pickled whatever they name.
+        self._searcher: Spec | Searcher | None = None
+        follower = None
+        if isinstance(searcher, str):
+            self._searcher, follower = SEARCHERS.parse_first(searcher)
+            as_searcher(self._searcher)
+        elif searcher is not None:
+            self._searcher = as_searcher(searcher)
+        if follower is not None and model is not None:
+            raise InputError(f"{searcher!r} names a model already; give only one")
+        self._inside = follower is not None
+        self._prediction = _as_prediction(follower if self._inside else model)
+        if top is not None and self._prediction is None:
+            raise InputError("top counts a model's predictions, so it needs a model, such as 'mlp'")
+        self._top = top
 
     def label(self, budget: Budget, space_size: int) -> str:
         """The name to show and store, such as `pso+mlp`."""
-        raise NotImplementedError
+        searcher = SEARCHERS.label(self._choose(budget, space_size))
+        if self._prediction is None:
+            return searcher
+        model = MODELS.label(self._prediction.model)
+        return model if budget.count == 0 else f"{searcher}+{model}"
 
     def planned(self, budget: Budget, space_size: int) -> int:
         """How many configurations `run` will measure at most, predictions included."""
-        raise NotImplementedError
+        return min(space_size, sum(self._split(budget, space_size)))
 
     def run(self, loop: Loop, budget: Budget, spent: int = 0) -> Outcome:
         """Search, then predict. `spent` of the budget went on initial configurations."""
-        raise NotImplementedError
+        searcher = as_searcher(self._choose(budget, len(loop.space)))
+        searched, predicted = self._split(budget, len(loop.space))
+        if self._prediction is None:
+            return Outcome(loop.search(searcher, max(0, searched - spent), budget.seconds))
+
+        inside = self._inside and budget.count != 0
+        share = _MODEL_SHARE if inside and self._top is None else _TOP_SHARE
+        handover = budget.seconds and budget.seconds * (1 - share)
+        limit = len(loop.proposed) + searched + predicted - spent
+        reason = loop.search(searcher, max(0, searched - spent), handover)
+        if loop.halted:
+            return Outcome(loop.halted)
+        if inside and (self._top is None or spent > searched):
+            predicted = max(0, limit - len(loop.proposed))
+        if (ok := sum(m.ok for m in loop.measured().values())) >= FEWEST_OK:
+            return self._predict(self._prediction, loop, predicted, budget, reason)
+
+        note = f"the model was not used: it needs {FEWEST_OK} ok measurements, and had {ok}"
+        logger.warning(note)
+        # What was set aside for the model goes back to the searcher.
+        left = limit - len(loop.proposed) - (0 if inside else predicted)
+        if left > 0 and reason in (StopReason.BUDGET, StopReason.SECONDS):
+            reason = loop.search(searcher, left, budget.seconds)
+        return Outcome(reason, notes=(note,))
+
+    def _predict(
+        self, prediction: Prediction, loop: Loop, count: int, budget: Budget, reason: StopReason
+    ) -> Outcome:
+        model = as_model(prediction.model)
+        error, correlation = validate(model, loop, prediction.validation_fraction)
+        count = min(count, len(loop.space) - len(loop.proposed))
+        if open_ended := self._inside and self._top is None and reason == StopReason.SECONDS:
+            # Time will probably end before the count does, so the count cannot size the rounds.
+            sizes = list(repeat(step := max(DEFAULT_TOP, loop.batch), count // step))
+            sizes += [count % step] * (count % step > 0)
+        else:
+            sizes = round_sizes(count, prediction.rounds, loop.batch)
+        verified: list[Predicted] = []
+        for size in sizes:
+            if loop.halted or (budget.seconds and loop.clock() >= budget.seconds):
+                break
+            verified += measure_best(model, loop, size, budget.seconds)
+        if len(loop.proposed) == len(loop.space):
+            reason = StopReason.EXHAUSTED
+        elif len(verified) < count:
+            reason = StopReason.SECONDS
+        elif open_ended:
+            reason = StopReason.BUDGET
+        report = ModelReport(MODELS.label(prediction.model), error, correlation, tuple(verified))
+        return Outcome(loop.halted or reason, report)
+
+    def _choose(self, budget: Budget, space_size: int) -> Spec | Searcher:
+        if self._searcher is not None:
+            return self._searcher
+        # Seconds may end the run early, and then the order matters.
+        fits = budget.seconds is None and budget.configurations(space_size) == space_size
+        return SEARCHERS.parse("full" if fits else DEFAULT_SEARCHER)
+
+    def _split(self, budget: Budget, space_size: int) -> tuple[int, int]:
+        """How many configurations the searcher gets, and how many the model."""
+        exhaustive = budget.unset and isinstance(instance_of(self._searcher), Full)
+        count = budget.configurations(space_size, space_size if exhaustive else DEFAULT_COUNT)
+        if self._prediction is None:
+            return count, 0
+        if not self._inside or count == 0:
+            return count, self._top or DEFAULT_TOP
+        predicted = self._top or int(_MODEL_SHARE * count)
+        searched = min(count, max(count - predicted, FEWEST_OK))
+        return searched, count - searched
+
+
+def _as_prediction(given: Any) -> Prediction | None:
+    if given is None:
+        return None
+    prediction = given if isinstance(given, Prediction) else Prediction(given)
+    model = prediction.model
+    model = MODELS.parse(model) if isinstance(model, str) else instance_of(model)
+    as_model(model)
+    return replace(prediction, model=model)

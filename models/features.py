@@ -1,0 +1,53 @@
+"""Configurations as rows of numbers in [0, 1]."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunefork.tuner.formula import Value
+from tunefork.tuner.protocols import Indices
+from tunefork.tuner.space import Space
+
+Matrix = NDArray[np.float64]
+
+_MOST_CATEGORIES = 32
+
+
+class Features:
+    """Describes a number by its rank, its logarithm and whether it is a power of two.
+
+    Those are what hardware responds to. A string gets a column for each of its values.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self._codes = space.codes
+        self._tables = [_describe(values) for values in space.parameters.values()]
+
+    def __call__(self, indices: Indices) -> Matrix:
+        columns = zip(self._tables, self._codes.T, strict=True)
+        blocks = [table.take(codes.take(indices), axis=0) for table, codes in columns if table.size]
+        return np.hstack(blocks) if blocks else np.zeros((len(indices), 1))
+
+
+def _describe(values: tuple[Value, ...]) -> Matrix:
+    """A row of features for each value, with no constant or repeated column."""
+    if not any(isinstance(value, str) for value in values):
+        columns = _describe_numbers(np.array(values, dtype=np.float64))
+    elif 2 < len(values) <= _MOST_CATEGORIES:
+        columns = list(np.eye(len(values)))
+    else:
+        columns = [np.arange(len(values), dtype=np.float64)]
+    kept: list[Matrix] = []
+    for column in columns:
+        if spread := np.ptp(column):
+            scaled = (column - column.min()) / spread
+            if not any(np.allclose(scaled, other) for other in kept):
+                kept.append(scaled)
+    return np.array(kept).reshape(len(kept), len(values)).T.copy()
+
+
+def _describe_numbers(numbers: Matrix) -> list[Matrix]:
+    rank = numbers.argsort().argsort().astype(np.float64)
+    if len(numbers) <= 2:
+        return [rank]
+    logarithm = np.log2(numbers if numbers.min() > 0 else numbers - numbers.min() + 1)
+    return [rank, logarithm, (np.frexp(numbers)[0] == 0.5).astype(np.float64)]

@@ -1,0 +1,57 @@
+"""From a scikit-learn regressor to a `Model`."""
+
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tunefork.models.features import Features
+from tunefork.models.scores import costs_at, normal_scores
+from tunefork.tuner.protocols import Costs, Indices
+from tunefork.tuner.space import Space
+
+_CHUNK = 8192
+
+
+class Regression(ABC):
+    """Fits a regressor from the configurations' features to the normal scores of their costs."""
+
+    @abstractmethod
+    def regressor(self, seed: int) -> Any:
+        """A new regressor, with `fit(features, scores)` and `predict(features)`."""
+
+    def fit(self, space: Space, indices: Indices, costs: Costs, rng: np.random.Generator) -> None:
+        from sklearn.exceptions import ConvergenceWarning
+
+        self._features = Features(space)
+        self._costs = np.asarray(costs, dtype=np.float64)
+        self._scores = normal_scores(self._costs)
+        self._fitted = self.regressor(int(rng.integers(2**32)))
+        with warnings.catch_warnings():
+            # Stopping early is meant: only the order of the best few matters.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            self._fitted.fit(self._features(indices), self._scores)
+
+    def predict(self, indices: Indices) -> Costs:
+        scores = np.empty(len(indices))
+        for start in range(0, len(indices), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            scores[chunk] = np.ravel(self._fitted.predict(self._features(indices[chunk])))
+        return costs_at(scores, self._scores, self._costs)
+
+
+@dataclass
+class Regressor(Regression):
+    """Any scikit-learn regressor. It is cloned for each fit, and seeded where it has no seed."""
+
+    estimator: Any
+
+    def regressor(self, seed: int) -> Any:
+        from sklearn.base import clone
+
+        fresh = clone(self.estimator)
+        settings = fresh.get_params()
+        unseeded = [k for k, v in settings.items() if k.endswith("random_state") and v is None]
+        return fresh.set_params(**dict.fromkeys(unseeded, seed))

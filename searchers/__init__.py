@@ -1,0 +1,8 @@
+"""The search strategies. Pass one to `tune`, configured, or pass its name."""
+
+from tunefork.searchers.annealing import Annealing
+from tunefork.searchers.full import Full
+from tunefork.searchers.pso import ParticleSwarm
+from tunefork.searchers.random_search import RandomSearch
+
+__all__ = ["Annealing", "Full", "ParticleSwarm", "RandomSearch"]

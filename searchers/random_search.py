@@ -1,0 +1,26 @@
+"""Random search, the yardstick for every other searcher."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunefork.searchers.full import LONGEST_ANSWER
+from tunefork.tuner.space import Space
+
+
+@dataclass
+class RandomSearch:
+    """Try configurations in a uniformly random order, none twice."""
+
+    def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
+        # Shuffling all of it makes a run with a larger budget begin like one with a smaller.
+        self._untried = rng.permutation(len(space))[:budget]
+
+    def ask(self, n: int) -> Sequence[int]:
+        answer: list[int] = self._untried[:LONGEST_ANSWER].tolist()
+        self._untried = self._untried[LONGEST_ANSWER:]
+        return answer
+
+    def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
+        """Costs do not change the order."""

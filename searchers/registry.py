@@ -1,0 +1,21 @@
+"""The searchers by name. Other packages add theirs to the entry points `tunefork.searchers`."""
+
+from tunefork.tuner.plugins import Registry, instance_of, require_methods
+from tunefork.tuner.protocols import Searcher
+
+SEARCHERS = Registry(
+    "searcher",
+    {
+        "full": "tunefork.searchers.full:Full",
+        "random": "tunefork.searchers.random_search:RandomSearch",
+        "annealing": "tunefork.searchers.annealing:Annealing",
+        "pso": "tunefork.searchers.pso:ParticleSwarm",
+    },
+)
+
+
+def as_searcher(given: object) -> Searcher:
+    """The searcher that a name, a spec, a class or an object stands for."""
+    searcher: Searcher = instance_of(SEARCHERS.parse(given) if isinstance(given, str) else given)
+    require_methods(searcher, "searcher", "start", "ask", "tell")
+    return searcher
