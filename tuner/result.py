@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from tunefork.tuner.measurement import Measurement, Status
 from tunefork.tuner.protocols import Costs
 from tunefork.tuner.space import Space
 from tunefork.tuner.statistics import clearly_slower, median_interval
+
+if TYPE_CHECKING:
+    import pandas
 
 TIE_MARGIN = 0.01
 
@@ -147,6 +151,12 @@ class Result:
         from tunefork.tuner.formats import saved  # which needs this module's classes
 
         saved.write([self], path)
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row for each measurement: its parameters, status, time and metrics. Needs pandas."""
+        from tunefork.tuner.formats import table  # which needs this module's classes
+
+        return table.to_pandas(self)
 
     def __repr__(self) -> str:
         best = (

@@ -1,29 +1,130 @@
 """Opening a file of results, whoever wrote it."""
 
+import gc
 import gzip
+import io
 import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-from tunefork.tuner.formats import saved
-from tunefork.tuner.measurement import Measurement, Status
+import msgspec
+
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formats import csv_reading, kernel_tuner, ktt, saved, t4
 from tunefork.tuner.result import Result
-from tunefork.tuner.space import Space
+
+MAX_BYTES = 1 << 30
+_CHUNK_BYTES = 1 << 24
+_UNCLOSED = "The cache was never closed, so it holds only what was written before its run ended."
 
 
 def load(path: str | PathLike[str], name: str | None = None) -> Result:
-    data = Path(path).read_bytes()
-    data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-    if saved.FORMAT.encode() in data[:100]:
-        return saved.decode(data)[-1]
-    cache = json.loads(data)
-    measurements = []
-    for entry in cache["cache"].values():
-        config = {key: entry[key] for key in cache["tune_params_keys"]}
-        time = entry["time"]
-        if isinstance(time, str):
-            measurements.append(Measurement(config, Status.LAUNCH_ERROR, message=time))
-        else:
-            measurements.append(Measurement(config, Status.OK, time, time))
-    space = Space.from_configurations([m.config for m in measurements])
-    return Result(cache["kernel_name"], space, measurements, cache["device_name"])
+    """Read a file of measurements as a `Result`, which `tune` can replay.
+
+    It may be a saved result, a journal, a Kernel Tuner cache, T4, KTT's JSON or CSV, gzipped or
+    not. If it holds several problems, `name` picks one; the default is the last.
+    """
+    results = load_all(path)
+    by_name = {result.name: result for result in results}
+    if name is None:
+        return results[-1]
+    if name not in by_name:
+        raise InputError(f"{path}: {unknown('problem', name, by_name)}")
+    return by_name[name]
+
+
+def load_all(path: str | PathLike[str]) -> list[Result]:
+    """Every result in a file, the latest last. There is at least one."""
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"load takes the path of a file, not {path!r}")
+    file = Path(path)
+    try:
+        with _no_garbage_collection():
+            results = _recognise(_read_bytes(file), Path(file.name.removesuffix(".gz")).stem)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path}: its gzip data is damaged: {error}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8 text; save it as UTF-8") from error
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        cause = error.msg if error.doc[error.pos :].strip() else "the file ends too soon"
+        raise InputError(f"{path}: {place}: damaged JSON: {cause}") from error
+    except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"{path}: {error}") from error
+    if not results:
+        raise InputError(f"{path}: it holds no measurements")
+    return results
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Loading makes millions of objects and no cycles, so collecting would only rescan them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _read_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is larger than the limit of {MAX_BYTES / 2**30:g} GiB")
+        source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        content = io.BytesIO()
+        while content.write(source.read(_CHUNK_BYTES)):
+            if content.tell() > MAX_BYTES:
+                raise InputError(f"it expands past the limit of {MAX_BYTES / 2**30:g} GiB")
+        return content.getvalue()
+
+
+def _recognise(data: bytes, name: str) -> list[Result]:
+    """`name` is for a result whose file gives it none."""
+    text = data.decode("utf-8-sig")
+    start = text.lstrip()[:1]
+    if not start:
+        raise InputError("it is empty")
+    if start not in "{[":
+        return [csv_reading.read(text, name)]
+    try:
+        document = _parse_json(text)
+    except json.JSONDecodeError:
+        for completed in kernel_tuner.completions(text):
+            with suppress(json.JSONDecodeError):
+                if "cache" in (document := _parse_json(completed)):
+                    result = kernel_tuner.read(document, name)
+                    return [replace(result, notes=[_UNCLOSED, *result.notes])]
+        raise
+    match document:
+        case {"format": saved.FORMAT}:
+            return saved.read(document)
+        case {"cache": _}:
+            return [kernel_tuner.read(document, name)]
+        case {"Results": _}:
+            return ktt.read(document, name)
+        case {"results": _}:
+            return [t4.read(document, name)]
+        case {"KernelSpecification": _}:
+            raise InputError("it is a T1 file, which describes a problem and holds no measurements")
+    raise InputError(
+        "it is JSON, but no tunefork result or journal, Kernel Tuner cache, T4 or KTT file: "
+        "its top level has no 'cache', 'results' or 'Results'"
+    )
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        # Slower, but it takes the NaN that Python programs write, and names the line of a fault.
+        return json.loads(text)

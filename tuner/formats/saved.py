@@ -7,17 +7,20 @@ while old files still open.
 import gzip
 import math
 import os
+import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.measurement import Measurement, Status
-from tunefork.tuner.result import TIE_MARGIN, ModelReport, Result
+from tunefork.tuner.result import ModelReport, Result
 from tunefork.tuner.space import Space
 
 FORMAT = "tunefork-result"
@@ -37,12 +40,16 @@ class StoredMeasurement(msgspec.Struct, omit_defaults=True):
     run_ms: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.status == Status.OK and self.time_ms is None and self.cost is None:
-            raise ValueError("an ok measurement needs a time")
+        if self.status != Status.OK:
+            return
+        if self.cost is None and not 0 < (self.time_ms or 0) < math.inf:
+            raise ValueError("an ok measurement needs a time above zero")
+        if self.cost is not None and not math.isfinite(self.cost):
+            raise ValueError("an ok measurement needs a finite cost")
 
 
 def store(m: Measurement) -> StoredMeasurement:
-    cost = m.cost if m.ok and m.cost != m.time_ms else None
+    cost = m.cost if m.ok and (m.cost != m.time_ms or m.cost <= 0) else None
     metrics = {name: value for name, value in m.metrics.items() if math.isfinite(value)}
     return StoredMeasurement(
         m.config, m.status, m.time_ms, cost, m.samples, metrics, m.message, m.compile_ms, m.run_ms
@@ -51,10 +58,11 @@ def store(m: Measurement) -> StoredMeasurement:
 
 def restore(s: StoredMeasurement) -> Measurement:
     cost = s.time_ms if s.cost is None else s.cost
+    time = s.time_ms
     if s.status != Status.OK or cost is None:
-        cost = math.inf
+        time, cost = None, math.inf
     return Measurement(
-        s.config, s.status, s.time_ms, cost, s.samples, s.metrics, s.message, s.compile_ms, s.run_ms
+        s.config, s.status, time, cost, s.samples, s.metrics, s.message, s.compile_ms, s.run_ms
     )
 
 
@@ -71,7 +79,7 @@ class _StoredResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     notes: tuple[str, ...] = ()
     model: ModelReport | None = None
     baseline: Config | None = None
-    margin: float = TIE_MARGIN
+    margin: float = 0.01
     parameters: dict[str, tuple[Value, ...]]
     finalists: tuple[StoredMeasurement, ...] = ()
     rejected: tuple[StoredMeasurement, ...] = ()
@@ -96,31 +104,54 @@ def _fields(source: Result | _StoredResult, convert: Callable[[Any], Any]) -> di
     return plain | {name: list(map(convert, getattr(source, name))) for name in _LISTS}
 
 
+def to_json(value: object) -> bytes:
+    return msgspec.json.encode(value, enc_hook=_plain)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    raise InputError(f"{value!r} cannot be saved: it is no number, bool or string")
+
+
 def encode(results: Sequence[Result]) -> bytes:
-    stored = [
-        _StoredResult(
-            **_fields(result, store),
-            parameters=result.space.parameters,
-        )
-        for result in results
-    ]
-    return msgspec.json.encode(_File(FORMAT, VERSION, stored)) + b"\n"
+    return to_json(_File(FORMAT, VERSION, list(map(_store_result, results)))) + b"\n"
 
 
-def decode(data: bytes | str) -> list[Result]:
-    """The results in a file's content. Damage raises msgspec's errors, which name the place."""
-    version = msgspec.json.decode(data, type=_Header).version
+def _store_result(result: Result) -> _StoredResult:
+    stored = _StoredResult(**_fields(result, store), parameters=result.space.parameters)
+    # JSON has no infinity and no NaN, and the file must open again.
+    stored.details = {
+        name: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in result.details.items()
+    }
+    if model := result.model:
+        finite = tuple(p for p in model.predictions if math.isfinite(p.predicted))
+        stored.model = replace(model, predictions=finite)
+    return stored
+
+
+def read(document: dict[str, Any]) -> list[Result]:
+    """The results in a parsed file. Damage raises msgspec's errors, which name the place."""
+    version = msgspec.convert(document, _Header).version
     if version != VERSION:
         raise InputError(f"it has format version {version}, and this tunefork reads {VERSION}")
     return [
-        Result(
-            **_fields(stored, restore),
-            space=Space.from_configurations(
-                [m.config for m in stored.measurements], stored.parameters
-            ),
-        )
-        for stored in msgspec.json.decode(data, type=_File).results
+        Result(**_fields(stored, restore), space=_space_of(stored))
+        for stored in msgspec.convert(document, _File).results
     ]
+
+
+def _space_of(stored: _StoredResult) -> Space:
+    configs = [m.config for m in stored.measurements]
+    if not configs:
+        # A run that was stopped at once. A space can be empty only as a part of another.
+        any_config = {name: values[0] for name, values in stored.parameters.items() if values}
+        return Space.from_configurations([any_config], stored.parameters).subset(np.array([False]))
+    space = Space.from_configurations(configs, stored.parameters)
+    if len(space) < len(configs):
+        raise InputError(f"{stored.name} lists a configuration twice among its measurements")
+    return space
 
 
 def write(results: Sequence[Result], path: str | PathLike[str]) -> None:
@@ -131,13 +162,25 @@ def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` in one step, so that a failed write leaves the old file as it was."""
     if path.suffix == ".gz":
         data = gzip.compress(data, mtime=0)
-    draft = path.parent / f".{path.name}.{os.getpid()}.part"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # A pipe or a device must not be replaced.
+        else:
+            _replace(path.resolve(), data)
     except OSError as error:
         raise TuningError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".tunefork-{os.urandom(8).hex()}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
