@@ -6,6 +6,8 @@ import sys
 import typer
 
 from tunefork.cli.common import messages
+from tunefork.cli.export import export
+from tunefork.cli.show import show
 from tunefork.tuner.errors import InputError, TuningError
 
 app = typer.Typer(
@@ -14,6 +16,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(show)
+app.command()(export)
 
 
 @app.callback()

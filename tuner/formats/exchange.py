@@ -71,13 +71,11 @@ class Importer:
         run_ms: float,
     ) -> None:
         """Add what the file calls a success. An objective other than time is among `metrics`."""
-        if time_ms is not None and not 0 < time_ms < _PLACEHOLDER_MS:
-            fault, cost = f"the recorded time is {time_ms:g}", None
-        else:
-            fault = f"no {self.objective} was recorded"
-            cost = time_ms if self.objective == "time" else self._take_cost(metrics)
-        if cost is None:
+        impossible = time_ms is not None and not 0 < time_ms < _PLACEHOLDER_MS
+        cost = time_ms if self.objective == "time" else self._take_cost(metrics)
+        if impossible or cost is None:
             self._unusable += 1
+            fault = f"the time is {time_ms:g}" if impossible else f"there is no {self.objective}"
             self.add_failure(config, Status.LAUNCH_ERROR, fault, compile_ms, run_ms)
             return
         if samples and not (time_ms and _agree(samples, time_ms)):
@@ -134,8 +132,11 @@ def _overhead(milliseconds: float) -> float:
 
 
 def _agree(samples: Sequence[float], time_ms: float) -> bool:
-    """Whether `time_ms` could be a mean, a median or a minimum of `samples`, give or take."""
-    return 0 < min(samples) <= time_ms * 1.01 and time_ms * 0.99 <= max(samples) < math.inf
+    """Whether `time_ms` could be a mean, a median or a minimum of `samples`."""
+    total = sum(samples)
+    if math.isclose(total / len(samples), time_ms, rel_tol=0.01):
+        return True
+    return math.isfinite(total) and min(samples) * 0.99 <= time_ms <= max(samples) * 1.01
 
 
 def _merge(repeats: list[Measurement]) -> Measurement:

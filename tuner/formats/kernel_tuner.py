@@ -9,7 +9,7 @@ from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats import exchange
 from tunefork.tuner.formats.exchange import Importer
 from tunefork.tuner.formats.saved import to_json
-from tunefork.tuner.formula import Value
+from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.measurement import Measurement, Status
 from tunefork.tuner.result import Result
 
@@ -39,7 +39,7 @@ _FIXED = {*_Entry.__struct_encode_fields__, "strategy_time", "framework_time", "
 
 
 class _File(msgspec.Struct):
-    cache: dict[str, dict[str, Any]]
+    cache: dict[str, Any]
     kernel_name: str = ""
     device_name: str = ""
     problem_size: Any = None
@@ -72,31 +72,37 @@ def read(document: dict[str, Any], name: str) -> Result:
     if size := file.problem_size:
         sizes = size if isinstance(size, list) else [size]
         importer.details["problem_size"] = "x".join(map(str, sizes))
+    _add_entries(importer, file, parameters)
+    return importer.result()
+
+
+def _add_entries(importer: Importer, file: _File, parameters: list[str]) -> None:
+    # A recording has many entries, so what holds for all of them is worked out once.
     listed = (file.tune_params or {}).values()
     plain = bool(listed) and all(
         isinstance(values, list) and all(isinstance(value, Value) for value in values)
         for values in listed
     )
+    names = set().union(*(fields for fields in file.cache.values() if isinstance(fields, dict)))
+    metric_names = sorted(names - _FIXED - set(parameters))
     for key, fields in file.cache.items():
         try:
-            config = {parameter: fields.pop(parameter) for parameter in parameters}
-            _add(importer, config if plain else exchange.plain_config(config), fields)
+            entry = msgspec.convert(fields, _Entry)
+            config = {parameter: fields[parameter] for parameter in parameters}
+            others = {name: fields[name] for name in metric_names if name in fields}
+            _add(importer, config if plain else exchange.plain_config(config), entry, others)
         except KeyError as error:
             raise InputError(f"entry {key!r} lacks {error}") from error
         except (msgspec.ValidationError, InputError) as error:
             raise InputError(f"entry {key!r}: {error}") from error
-    return importer.result()
 
 
-def _add(importer: Importer, config: dict[str, Any], fields: dict[str, Any]) -> None:
-    entry = msgspec.convert(fields, _Entry)
+def _add(importer: Importer, config: Config, entry: _Entry, others: dict[str, Any]) -> None:
     compile_ms = entry.compile_time or 0.0
     run_ms = (entry.verification_time or 0.0) + (entry.benchmark_time or 0.0)
     error = entry.error or (entry.time if isinstance(entry.time, str) else None)
     metrics = {}
-    for name, value in fields.items():
-        if name in _FIXED:
-            continue
+    for name, value in others.items():
         if type(value) in (float, int):
             metrics[name] = float(value)
         elif value == INVALID or (isinstance(value, str) and value in FAILURES):
@@ -111,7 +117,7 @@ def _add(importer: Importer, config: dict[str, Any], fields: dict[str, Any]) -> 
         importer.add_failure(config, status, message, compile_ms, run_ms)
     elif error is not None:
         raise InputError(f"the time {error!r} is neither a number nor a known failure")
-    elif importer.objective not in fields:
+    elif entry.time is msgspec.UNSET and importer.objective not in others:
         raise InputError(f"it has no {importer.objective!r}, and no failure is named")
     else:
         time = entry.time if isinstance(entry.time, float) else None
