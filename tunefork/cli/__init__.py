@@ -6,6 +6,7 @@ import sys
 import typer
 
 from tunefork.cli.common import messages
+from tunefork.cli.compare import Peers, compare
 from tunefork.cli.export import export
 from tunefork.cli.show import show
 from tunefork.tuner.errors import InputError, TuningError
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(show)
+app.command()(compare)
 app.command()(export)
 
 
@@ -35,9 +37,9 @@ class _MessageHandler(logging.Handler):
         messages.print(record.getMessage(), style=style, soft_wrap=True)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main(arguments: list[str] | None = None, peers: Peers | None = None) -> None:
     try:
-        app(args=arguments, prog_name="tunefork")
+        app(args=arguments, prog_name="tunefork", obj=peers)
     except TuningError as error:
         messages.print(f"error: {error}", style="red", soft_wrap=True)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,189 @@
+"""`tunefork compare`: searchers, sweeps over their settings, and studies of models."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tunefork.cli.common import AsJson, messages, print_json, results
+from tunefork.tuner.errors import InputError
+
+if TYPE_CHECKING:
+    from tunefork.comparison import Comparison
+    from tunefork.comparison.entrants import Entry
+
+Peers = Mapping[str, Callable[[str], "Entry"]]
+"""Given as the context's object: `name:rest` then stands for the searcher `peers[name](rest)`."""
+
+# A comma starts the next searcher, unless a further setting follows it.
+_NEXT = re.compile(r",(?!\s*\w+\s*=)")
+_LABELLED = re.compile(r"([^:=]+)=(.+)")
+
+_CONDITIONS = ("budget", "fraction", "seconds", "batch", "noise")
+_FOR_SEARCHERS = ("searcher", "at", "add_to", "choose_on", "report_on", *_CONDITIONS)
+
+
+def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
+
+
+def compare(
+    context: typer.Context,
+    targets: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Recordings, or folders of them. By default, those that ship."),
+    ] = None,
+    searcher: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--searcher",
+            "--searchers",
+            "-s",
+            help="Such as pso, pso:swarm_size=16, the sweep 'pso:swarm_size=8|16', random+mlp, "
+            "my.py:MySearcher or Label=pso. Repeat it, or use commas.",
+        ),
+    ] = None,
+    budget: Annotated[int | None, _option("Runs", "Evaluations in a run; 200 by default.")] = None,
+    fraction: Annotated[
+        float | None, _option("Runs", "The budget as a share of each space.")
+    ] = None,
+    seconds: Annotated[float | None, _option("Runs", "The budget in simulated seconds.")] = None,
+    repeats: Annotated[int, _option("Runs", "Runs of each searcher on each target.")] = 20,
+    seed: Annotated[int, _option("Runs", "What each run's seed is derived from.")] = 0,
+    batch: Annotated[int, _option("Runs", "Proposals in flight at once.")] = 1,
+    noise: Annotated[float, _option("Runs", "Noise on the costs heard; 0.02 is 2%.")] = 0.0,
+    jobs: Annotated[int | None, _option("Runs", "Processes; one a core by default.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The folder to write; ./comparison by default."),
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(help="The table's checkpoints, in the budget's unit: 10,25,50.")
+    ] = None,
+    add_to: Annotated[
+        Path | None, typer.Option(help="A finished comparison's folder, to add the searchers to.")
+    ] = None,
+    choose_on: Annotated[
+        list[str] | None,
+        _option("Sweeps", "Choose settings on targets with this in their name, kernel or device."),
+    ] = None,
+    report_on: Annotated[
+        list[str] | None, _option("Sweeps", "Report on these; by default on all the others.")
+    ] = None,
+    model: Annotated[
+        list[str] | None, _option("Models", "Study this model instead of searchers. Repeatable.")
+    ] = None,
+    train: Annotated[str, _option("Models", "The training sizes.")] = "25,50,100,200,400",
+    top: Annotated[int, _option("Models", "How many of the best predictions to try.")] = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Compare searchers on recordings, with no device, and write a report."""
+    from tunefork import comparison as engine
+    from tunefork.comparison.entrants import CLASSIC
+
+    folder = (
+        output or (add_to.parent if add_to and add_to.is_file() else add_to) or Path("comparison")
+    )
+    if model:
+        _refuse(context, _FOR_SEARCHERS, "is for searchers, and --model studies models")
+        sizes = _numbers(train, int, "--train")
+        models = [part for text in model for part in _NEXT.split(text)]
+        _require_writable(folder)
+        study = engine.study_models(
+            targets or None, models, sizes, repeats, seed, top=top, jobs=jobs, progress=True
+        )
+        if as_json:
+            print_json({"models": study.summary(), "failures": study.failures})
+        else:
+            results.print(str(study), soft_wrap=True)
+        study.save(folder)
+        messages.print(f"Wrote {folder / 'models.png'} and its tables.", soft_wrap=True)
+        raise typer.Exit(1 if study.failures else 0)
+
+    _refuse(context, ("train", "top"), "is for a study of models, so it needs --model")
+    entries = list(_entries(searcher or [], context.obj or {}))
+    checkpoints = None if at is None else _numbers(at, float, "--at")
+    _require_writable(folder)
+    if add_to:
+        _refuse(context, ("targets", "repeats", "seed", *_CONDITIONS), "is fixed by --add-to")
+        done = engine.Comparison.load(add_to).add(entries, jobs=jobs, progress=True)
+    else:
+        done = engine.compare(
+            targets or None,
+            entries or CLASSIC,
+            budget,
+            repeats,
+            seed,
+            fraction=fraction,
+            seconds=seconds,
+            batch=batch,
+            noise=noise,
+            jobs=jobs,
+            progress=True,
+        )
+    try:
+        held_out = done.choose(choose_on or (), report_on or ()) if choose_on or report_on else None
+        _show(held_out or done, checkpoints, as_json)
+    except InputError as error:
+        done.save(folder)
+        raise InputError(f"{error}\nThe runs are kept: go on with --add-to {folder}") from error
+    _save(done, folder, checkpoints)
+    if held_out:
+        _save(held_out, folder / "held-out", checkpoints)
+    raise typer.Exit(1 if done.failures else 0)
+
+
+def _entries(texts: Sequence[str], peers: Peers) -> Iterator[tuple[str, "Entry"]]:
+    for part in (part.strip() for text in texts for part in _NEXT.split(text)):
+        label, spec = found.groups() if (found := _LABELLED.fullmatch(part)) else ("", part)
+        name, _, rest = spec.partition(":")
+        if spec:
+            yield label.strip(), peers[name](rest) if name in peers else spec
+
+
+def _numbers(text: str, kind: Callable[[str], Any], option: str) -> list[Any]:
+    try:
+        return [kind(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise InputError(f"{option} takes numbers with commas between, not {text!r}") from None
+
+
+def _refuse(context: typer.Context, names: Sequence[str], why: str) -> None:
+    for name in names:
+        source = context.get_parameter_source(name)
+        if source and source.name == "COMMANDLINE":
+            given = "the list of targets" if name == "targets" else f"--{name.replace('_', '-')}"
+            raise InputError(f"{given} {why}")
+
+
+def _require_writable(folder: Path) -> None:
+    """Find out now, and not after the runs."""
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    try:
+        TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+def _show(done: "Comparison", at: Sequence[float] | None, as_json: bool) -> None:
+    if not as_json:
+        results.print(done.table(at), soft_wrap=True)
+        return
+    print_json(
+        {
+            "searchers": done.summary(at=at),
+            "targets": {target: done.summary(target, at) for target in done.targets},
+            "differences": {
+                measure: done.differences(measure) for measure in ("score", "fraction")
+            },
+            "failures": done.failures,
+        }
+    )
+
+
+def _save(done: "Comparison", folder: Path, at: Sequence[float] | None) -> None:
+    done.save(folder, at)
+    messages.print(f"Wrote {folder / 'report.html'}, with its figures and tables.", soft_wrap=True)

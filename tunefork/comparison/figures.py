@@ -1,0 +1,123 @@
+"""The figures of a comparison."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tunefork.comparison import drawing
+from tunefork.comparison.analysis import Analysis
+from tunefork.comparison.table import one_line
+from tunefork.comparison.targets import Floats
+from tunefork.tuner.protocols import Indices
+
+_FRACTION = "fraction of the optimum"
+_MOST_POINTS = 200
+
+
+def convergence(analysis: Analysis) -> Figure:
+    return _convergence(analysis, in_time=False)
+
+
+def convergence_in_time(analysis: Analysis) -> Figure:
+    return _convergence(analysis, in_time=True)
+
+
+def distributions(analysis: Analysis) -> Figure:
+    searchers = list(analysis.finals)
+    names = [stick.target.name for stick in analysis.yardsticks]
+    figure, panels = drawing.panels(names, 0.55 + 0.16 * len(searchers), extra=0.3)
+    for column, panel in enumerate(panels):
+        parts = panel.boxplot(
+            [finals[:, column] for finals in analysis.finals.values()],
+            orientation="horizontal",
+            whis=(0, 100),
+            widths=0.6,
+            patch_artist=True,
+            medianprops={"color": "black", "linewidth": 1.3},
+            whiskerprops={"linewidth": 0.6},
+            showcaps=False,
+        )
+        for number, box in enumerate(parts["boxes"]):
+            box.set(facecolor=drawing.colour(number), alpha=0.75, linewidth=0.5)
+        panel.axvline(analysis.random_fractions[column, -1], **drawing.BASELINE)
+        panel.set_yticks(range(1, len(searchers) + 1), map(one_line, searchers))
+        place = panel.get_subplotspec()
+        panel.tick_params(axis="y", length=0, labelleft=bool(place and place.is_first_col()))
+        panel.invert_yaxis()
+        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.grid(axis="x")
+    figure.supxlabel(f"final {_FRACTION}")
+    return figure
+
+
+def heat_map(analysis: Analysis) -> Figure:
+    scores = np.array([values.mean(axis=0) for values in analysis.scores.values()])
+    names = [one_line(stick.target.name) for stick in analysis.yardsticks]
+    searchers = list(map(one_line, analysis.scores))
+    if len(names) > 1:
+        scores, names = np.column_stack([scores, scores.mean(axis=1)]), [*names, "mean"]
+    width = 1.6 + 0.065 * max(map(len, searchers)) + 0.45 * len(names)
+    height = 0.5 + 0.04 * max(map(len, names)) + 0.3 * max(3, len(searchers))
+    figure = Figure((max(width, 4.5), height), layout="constrained")
+    panel = figure.add_subplot()
+    image = panel.imshow(scores, cmap="RdBu", vmin=-1, vmax=1, aspect="auto")
+    for (row, column), score in np.ndenumerate(scores):
+        ink = "white" if abs(score) > 0.6 else "black"
+        panel.text(column, row, f"{score:z.2f}", ha="center", va="center", color=ink, size=7)
+    if len(names) > 1:
+        panel.axvline(len(names) - 1.5, color="white", linewidth=3)
+    panel.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor")
+    panel.set_yticks(range(len(searchers)), searchers)
+    panel.tick_params(length=0)
+    panel.spines[:].set_visible(False)
+    figure.colorbar(image, label="score", extend="min")
+    return figure
+
+
+def _convergence(analysis: Analysis, in_time: bool) -> Figure:
+    searchers, sticks = list(analysis.record.searchers), analysis.yardsticks
+    titles = [stick.target.name for stick in sticks]
+    with_mean = not in_time and len(sticks) > 1 and analysis.plan.unit == "count"
+    titles += [f"mean of {len(sticks)} targets"] * with_mean
+    height = 3.2 if len(titles) == 1 else 2.2 if len(titles) <= 4 else 1.7
+    figure, panels = drawing.panels(titles, height, 0.3 + drawing.legend_height(searchers))
+    longest = max(stick.horizon for stick in sticks)
+    shown = []
+    for stick, panel in zip(sticks, panels, strict=False):
+        best = stick.by_time if in_time else stick.by_evaluations
+        random = stick.random_fraction_in_time if in_time else stick.random_fraction
+        curves = [stick.fraction(best(analysis.runs(searcher, stick))) for searcher in searchers]
+        points = _spread(stick.horizon)
+        x = stick.times[points] if in_time else points + 1.0
+        _draw_curves(panel, x, np.array(curves)[..., points], random[points])
+        # A space smaller than the budget has been searched to its end, and stays there.
+        points = np.minimum(_spread(longest), stick.horizon - 1)
+        shown.append((np.array(curves)[..., points], random[points]))
+    if with_mean:
+        means = [np.mean(part, axis=0) for part in zip(*shown, strict=True)]
+        _draw_curves(panels[-1], _spread(longest) + 1.0, *means)
+        panels[-1].title.set_fontweight("bold")
+    figure.supxlabel("simulated seconds" if in_time else "evaluations")
+    figure.supylabel(_FRACTION)
+    drawing.legend(figure, searchers, "random, simulated" if in_time else "random, exact")
+    return figure
+
+
+def _spread(length: int) -> Indices:
+    return np.unique(np.linspace(0, length - 1, _MOST_POINTS).round().astype(np.intp))
+
+
+def _draw_curves(panel: Axes, x: Floats, curves: Floats, random: Floats) -> None:
+    for number, samples in enumerate(curves):
+        drawing.band(panel, x, samples, number)
+    panel.plot(x, random, **drawing.BASELINE)
+    # The first few evaluations are luck, and would squeeze the rest into the top of the panel.
+    means = curves.mean(axis=1)
+    floor = min(random[len(x) // 25], np.median(means[:, len(x) // 25]), means[:, -1].min())
+    margin = 0.03 * max(1 - floor, 0.01)
+    panel.set_ylim(floor - 2 * margin, 1 + margin)
+    panel.set_xlim(left=0)
+    panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    panel.grid()

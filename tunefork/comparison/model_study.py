@@ -1,0 +1,236 @@
+"""How well models predict, against the number of measurements that they learn from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tunefork.comparison.entrants import sweep_settings
+from tunefork.comparison.measures import Yardstick
+from tunefork.comparison.plan import DEFAULT_REPEATS, Plan, run_seed
+from tunefork.comparison.record import versions
+from tunefork.comparison.statistics import Estimate, estimate
+from tunefork.comparison.table import Row, Table, one_line, write_csv
+from tunefork.comparison.targets import Floats, Sources, Target, gather
+from tunefork.comparison.workers import start_workers
+from tunefork.models.prediction import FEWEST_OK, accuracy
+from tunefork.models.registry import MODELS, as_model
+from tunefork.tuner.budget import Budget
+from tunefork.tuner.errors import InputError, SearcherError, require_count
+from tunefork.tuner.formats.saved import write_whole
+from tunefork.tuner.loop import blaming
+from tunefork.tuner.plugins import instance_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DEFAULT_SIZES = (25, 50, 100, 200, 400)
+
+
+@dataclass(frozen=True)
+class Skill:
+    """A model's figures on the configurations that it did not learn from."""
+
+    relative_error: Estimate
+    """The median of |predicted - measured| / |measured|."""
+    rank_correlation: Estimate
+    """Spearman's; 0 for a model that predicts one cost for all."""
+    best_of_top: Estimate
+    """The fraction of the optimum that the best of its `top` predictions reaches."""
+
+
+def study_models(
+    targets: Sources | None = None,
+    models: Any = ("linear", "mlp"),
+    sizes: Sequence[int] = DEFAULT_SIZES,
+    repeats: int = DEFAULT_REPEATS,
+    seed: int = 0,
+    *,
+    top: int = 10,
+    jobs: int | None = None,
+    progress: bool = False,
+) -> ModelStudy:
+    """Train each model on random samples of each size, and test it on the rest of each target.
+
+    `models` are names, objects or scikit-learn regressors, or a dict of those by label.
+    """
+    require_count("top", top)
+    if not sizes:
+        raise InputError("a study of models needs at least one training size")
+    for size in sizes:
+        require_count("a training size", size, FEWEST_OK)
+    sizes = sorted(set(sizes))
+    plan = Plan(Budget(top), repeats, seed)
+    labelled, gathered = _label(models), gather(targets)
+    for target in gathered:
+        if (ok := np.isfinite(target.costs).sum()) < sizes[-1] + 2:
+            raise InputError(
+                f"{target.name} has {ok} ok configurations, "
+                f"too few to train on {sizes[-1]} and test on the rest"
+            )
+    samples, failures = {}, {}
+    with start_workers(jobs, progress, len(labelled) * len(gathered) * repeats) as workers:
+        for label, model in labelled.items():
+            trials = [partial(_trial, model, target, sizes, plan) for target in gathered]
+            try:
+                samples[label] = np.array(workers.repeat(trials, repeats, label))
+            except SearcherError as error:
+                failures[label] = str(error)
+    if not samples:
+        raise SearcherError("\n".join(f"{label} failed: {why}" for label, why in failures.items()))
+    return ModelStudy(gathered, sizes, plan, samples, failures)
+
+
+class ModelStudy:
+    """Printing it shows the table. `failures` says why a model is missing from it."""
+
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        sizes: Sequence[int],
+        plan: Plan,
+        samples: Mapping[str, Floats],
+        failures: Mapping[str, str],
+    ) -> None:
+        self.failures = failures
+        self._targets = targets
+        self._sizes = sizes
+        self._plan = plan
+        self._samples = samples
+        """For each model: by target, repeat, size and measure."""
+
+    def summary(self) -> dict[str, dict[int, Skill]]:
+        """By model and training size, as a mean over the targets."""
+        return {
+            label: {
+                size: Skill(*map(estimate, values[:, :, column].mean(axis=0).T))
+                for column, size in enumerate(self._sizes)
+            }
+            for label, values in self._samples.items()
+        }
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write `models.csv`, `.tex`, `.txt`, `.png` and `.pdf` into `folder`."""
+        from tunefork.comparison.drawing import save_figure  # matplotlib is slow to import
+
+        stem = Path(folder) / "models"
+        write_csv(stem.with_suffix(".csv"), self._rows())
+        write_whole(stem.with_suffix(".tex"), self._table().latex().encode())
+        used = [
+            *map(" ".join, versions().items()),
+            *(f"{t.name} {t.digest}" for t in self._targets),
+        ]
+        write_whole(stem.with_suffix(".txt"), f"{self}\n\nRun with: {', '.join(used)}\n".encode())
+        save_figure(self._figure, stem)
+
+    def __str__(self) -> str:
+        notes = [
+            f"Note: {one_line(f'{label} failed: {why}')}" for label, why in self.failures.items()
+        ]
+        return "\n".join([self._table().text(), *notes])
+
+    @property
+    def _measures(self) -> list[str]:
+        return ["relative error", "rank correlation", f"best of top {self._plan.budget.count}"]
+
+    def _chance(self) -> float:
+        return float(np.mean([Yardstick(t, self._plan).random_fraction[-1] for t in self._targets]))
+
+    def _table(self) -> Table:
+        rows = [
+            [
+                label,
+                str(size),
+                *(f"{m:.3f} ({low:.3f}–{high:.3f})" for m, low, high in astuple(skill)),
+            ]
+            for label, by_size in self.summary().items()
+            for size, skill in by_size.items()
+        ]
+        count, plan = len(self._targets), self._plan
+        where = self._targets[0].name if count == 1 else f"the mean of {count} targets"
+        return Table(
+            f"Models on {where} ({plan.repeats} repeats, seed {plan.seed})",
+            ["model", "trained on", *self._measures],
+            rows,
+            "Means with 95% bootstrap intervals, on the configurations not trained on. The last "
+            f"column is a fraction of the optimum; random picks reach {self._chance():.3f}.",
+        )
+
+    def _rows(self) -> Iterator[Row]:
+        yield "model", "target", "repeat", "seed", "trained_on", *Skill.__annotations__
+        for label, values in self._samples.items():
+            for column, repeat, size in np.ndindex(values.shape[:3]):
+                target = self._targets[column]
+                which = label, target.name, repeat, run_seed(self._plan.seed, target, repeat)
+                yield *which, self._sizes[size], *values[column, repeat, size].tolist()
+
+    def _figure(self) -> Figure:
+        from tunefork.comparison import drawing
+
+        labels = list(self._samples)
+        figure, panels = drawing.panels(self._measures, 2.0, 0.3 + drawing.legend_height(labels))
+        sizes = np.array(self._sizes, dtype=np.float64)
+        for measure, panel in enumerate(panels):
+            for number, values in enumerate(self._samples.values()):
+                drawing.band(panel, sizes, values[..., measure].mean(axis=0), number, marked=True)
+            panel.set_xscale("log")
+            panel.set_xticks(sizes, map(str, self._sizes))
+            panel.minorticks_off()
+            panel.grid()
+        panels[-1].axhline(self._chance(), **drawing.BASELINE)
+        figure.supxlabel("configurations trained on")
+        drawing.legend(figure, labels, "random picks")
+        return figure
+
+
+def _label(models: Any) -> dict[str, Any]:
+    """The models by label, each checked. Names become specs, which can cross to a worker."""
+    if isinstance(models, Mapping):
+        given = list(models.items())
+    else:
+        given = [
+            ("", model) for model in (models if isinstance(models, list | tuple) else [models])
+        ]
+    labelled = {}
+    for label, entry in given:
+        settings = [instance_of(entry)]
+        if isinstance(entry, str):
+            settings = [MODELS.parse(spec) for spec in sweep_settings(entry)]
+        for model in settings:
+            as_model(model)
+            name = MODELS.label(model)
+            name = f"{label} ({name})" if label and len(settings) > 1 else label or name
+            if name in labelled:
+                raise InputError(f"two models are called {name}: drop one, or label them")
+            labelled[name] = model
+    if not labelled:
+        raise InputError("there is nothing to study: no models were given")
+    return labelled
+
+
+def _trial(given: Any, target: Target, sizes: Sequence[int], plan: Plan, repeat: int) -> Floats:
+    """Each sample holds the smaller ones, and is the same for every model."""
+    rng = np.random.default_rng(run_seed(plan.seed, target, repeat))
+    order = rng.permutation(len(target.costs))
+    stick, model = Yardstick(target, plan), as_model(given)
+    figures = []
+    for size in sizes:
+        train, test = order[:size], order[size:]
+        with blaming(model):
+            model.fit(target.space, train, target.costs[train], rng)
+            predicted = np.asarray(model.predict(test), dtype=np.float64).reshape(test.shape)
+            if np.isnan(predicted).any():
+                raise SearcherError(f"it predicted NaN on {target.name}")
+        ok = np.isfinite(target.costs[test])
+        error, correlation = accuracy(predicted[ok], target.costs[test][ok])
+        top = test[np.argsort(predicted, kind="stable")[: plan.budget.count]]
+        best = stick.fraction(stick.costs[top].min())
+        figures.append([math.nan if error is None else error, correlation or 0.0, best])
+    return np.array(figures)

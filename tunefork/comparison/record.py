@@ -1,0 +1,185 @@
+"""The raw runs of a comparison, and their file. It holds the targets too, so it stands alone."""
+
+import gzip
+import math
+import platform
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from tunefork.comparison.plan import Plan
+from tunefork.comparison.runs import Run, Runs
+from tunefork.comparison.targets import Target
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.formats.saved import to_json, write_whole
+from tunefork.tuner.formula import Value
+from tunefork.tuner.loop import StopReason
+from tunefork.tuner.space import Space
+
+FORMAT = "tunefork-comparison"
+VERSION = 1
+FILE_NAME = "comparison.json.gz"
+MOST_BYTES = 1 << 30
+
+_LIBRARIES = ("tunefork", "numpy", "scipy", "scikit-learn", "optuna", "kernel_tuner")
+
+
+@dataclass(frozen=True, eq=False)
+class Entered:
+    """A searcher that finished all its runs."""
+
+    description: str
+    sweep: str
+    versions: Mapping[str, str]
+    runs: Runs
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    plan: Plan
+    targets: Sequence[Target]
+    searchers: Mapping[str, Entered] = field(default_factory=dict)
+    failures: Mapping[str, str] = field(default_factory=dict)
+    """Why each of the other searchers has no runs."""
+    notes: Sequence[str] = ()
+
+
+def versions() -> dict[str, str]:
+    """What a run's numbers may depend on, of what is installed."""
+    found = {"Python": platform.python_version(), "machine": platform.machine()}
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            found[library] = version(library)
+    return found
+
+
+_Position = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
+
+
+class _StoredTarget(msgspec.Struct):
+    name: str
+    kernel: str
+    device: str
+    parameters: dict[str, tuple[Value, ...]]
+    codes: list[list[_Position]]
+    """For each configuration, where each of its values is in `parameters`."""
+    costs: list[float | None]
+    seconds: list[Annotated[float, msgspec.Meta(ge=0)]]
+
+
+class _StoredRun(msgspec.Struct):
+    indices: list[_Position]
+    seconds: list[float]
+    stop_reason: StopReason
+
+
+class _StoredSearcher(msgspec.Struct):
+    description: str
+    sweep: str
+    versions: dict[str, str]
+    runs: dict[str, list[_StoredRun]]
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class _File(_Header):
+    plan: Plan
+    failures: dict[str, str]
+    notes: list[str]
+    targets: Annotated[list[_StoredTarget], msgspec.Meta(min_length=1)]
+    searchers: Annotated[dict[str, _StoredSearcher], msgspec.Meta(min_length=1)]
+
+
+def write(record: Record, folder: Path) -> None:
+    targets = [_store_target(target) for target in record.targets]
+    searchers = {label: _store_searcher(entered) for label, entered in record.searchers.items()}
+    failures, notes = dict(record.failures), list(record.notes)
+    stored = _File(FORMAT, VERSION, record.plan, failures, notes, targets, searchers)
+    write_whole(folder / FILE_NAME, to_json(stored))
+
+
+def read(path: Path) -> Record:
+    """The record in a file, or in the folder that a comparison was saved to."""
+    path = path / FILE_NAME if path.is_dir() else path
+    try:
+        with gzip.open(path) as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise InputError(f"it expands to more than {MOST_BYTES >> 30} GiB")
+        return _decode(data)
+    except (OSError, EOFError, zlib.error, ValueError, msgspec.MsgspecError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {path} as a comparison: {cause}") from error
+
+
+def _decode(data: bytes) -> Record:
+    header = msgspec.json.decode(data, type=_Header)
+    if (header.format, header.version) != (FORMAT, VERSION):
+        raise InputError(
+            f"it is {header.format} version {header.version}, "
+            f"and this tunefork reads {FORMAT} version {VERSION}"
+        )
+    stored = msgspec.json.decode(data, type=_File)
+    targets = [_restore_target(target) for target in stored.targets]
+    searchers = {
+        label: Entered(
+            s.description,
+            s.sweep,
+            s.versions,
+            {t.name: _restore_runs(s.runs.get(t.name, []), t, stored.plan, label) for t in targets},
+        )
+        for label, s in stored.searchers.items()
+    }
+    return Record(stored.plan, targets, searchers, stored.failures, stored.notes)
+
+
+def _store_target(target: Target) -> _StoredTarget:
+    return _StoredTarget(
+        target.name,
+        target.kernel,
+        target.device,
+        target.space.parameters,
+        target.space.codes.tolist(),
+        [cost if math.isfinite(cost) else None for cost in target.costs.tolist()],
+        target.seconds.tolist(),
+    )
+
+
+def _restore_target(stored: _StoredTarget) -> Target:
+    values = [dict(enumerate(listed)) for listed in stored.parameters.values()]
+    rows = [
+        dict(zip(stored.parameters, map(dict.get, values, row), strict=True))
+        for row in stored.codes
+    ]
+    space = Space.from_configurations(rows, stored.parameters)
+    costs = np.array([math.inf if cost is None else cost for cost in stored.costs])
+    if not len(space) == len(costs) == len(stored.seconds) or costs.min() == math.inf:
+        raise InputError(f"the costs of {stored.name} do not fit its configurations")
+    return Target(stored.name, stored.kernel, stored.device, space, costs, np.array(stored.seconds))
+
+
+def _store_searcher(entered: Entered) -> _StoredSearcher:
+    runs = {
+        name: [_StoredRun(r.indices.tolist(), r.seconds.tolist(), r.stop_reason) for r in repeats]
+        for name, repeats in entered.runs.items()
+    }
+    return _StoredSearcher(entered.description, entered.sweep, dict(entered.versions), runs)
+
+
+def _restore_runs(stored: list[_StoredRun], target: Target, plan: Plan, label: str) -> list[Run]:
+    if len(stored) != plan.repeats or any(
+        len(run.indices) != len(run.seconds) or max(run.indices, default=0) >= len(target.space)
+        for run in stored
+    ):
+        raise InputError(f"the runs of {label} on {target.name} are damaged")
+    return [Run(np.array(r.indices, np.intp), np.array(r.seconds), r.stop_reason) for r in stored]

@@ -1,0 +1,95 @@
+"""Writing a comparison's folder: figures, a page that holds everything, and tables."""
+
+import base64
+import math
+from collections.abc import Iterator
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tunefork.comparison import figures, tables
+from tunefork.comparison.analysis import Analysis
+from tunefork.comparison.drawing import save_figure
+from tunefork.comparison.plan import run_seed
+from tunefork.comparison.table import Row, write_csv
+from tunefork.tuner.formats.saved import write_whole
+
+_FIGURES = {
+    "convergence": (
+        figures.convergence,
+        "The mean fraction of the optimum against evaluations, with 95% bootstrap bands.",
+    ),
+    "convergence_in_time": (
+        figures.convergence_in_time,
+        "The same against simulated time: recorded compile and run times, plus the searcher's own.",
+    ),
+    "distributions": (
+        figures.distributions,
+        "Where the runs ended: range, quartiles and median. The dotted line is random search.",
+    ),
+    "heat_map": (
+        figures.heat_map,
+        "The score on each target: 0 is random search, and 1 is the optimum at once.",
+    ),
+}
+
+
+def write(analysis: Analysis, folder: Path) -> None:
+    write_csv(folder / "runs.csv", _evaluations(analysis))
+    write_csv(folder / "summary.csv", _summaries(analysis))
+    write_whole(folder / "table.tex", tables.summary(analysis).latex().encode())
+    pictures = {
+        name: (base64.b64encode(save_figure(partial(draw, analysis), folder / name)).decode(), text)
+        for name, (draw, text) in _FIGURES.items()
+    }
+    write_whole(folder / "report.html", _page(analysis, pictures).encode())
+
+
+def _page(analysis: Analysis, pictures: dict[str, tuple[str, str]]) -> str:
+    templates = Environment(
+        loader=PackageLoader("tunefork.comparison", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    targets = len(analysis.yardsticks)
+    measures = tables.MEASURES if len(analysis.record.searchers) > 1 else {}
+    return templates.get_template("report.html.jinja").render(
+        plan=analysis.plan,
+        notes=list(analysis.notes()),
+        summary=tables.summary(analysis),
+        pictures=pictures,
+        tests=[(tables.matrix(analysis, m), tables.pairs(analysis, m)) for m in measures],
+        targets=tables.targets(analysis),
+        by_target=tables.by_target(analysis) if targets > 1 else None,
+        each_target=[tables.summary(analysis, n) for n in range(targets) if targets > 1],
+        provenance=tables.provenance(analysis),
+    )
+
+
+def _evaluations(analysis: Analysis) -> Iterator[Row]:
+    yield "target", "searcher", "repeat", "seed", "evaluation", "index", "cost", "seconds"
+    for target in analysis.record.targets:
+        costs = [None if cost == math.inf else cost for cost in target.costs.tolist()]
+        for searcher, entered in analysis.record.searchers.items():
+            for repeat, run in enumerate(entered.runs[target.name]):
+                which = target.name, searcher, repeat, run_seed(analysis.plan.seed, target, repeat)
+                steps = zip(run.indices.tolist(), run.seconds.tolist(), strict=True)
+                for evaluation, (index, seconds) in enumerate(steps, 1):
+                    yield *which, evaluation, index, costs[index], seconds
+
+
+def _summaries(analysis: Analysis) -> Iterator[Row]:
+    yield "target", "searcher", "measure", "checkpoint", "value", "low", "high"
+    names = [target.name for target in analysis.record.targets]
+    for column, name in [(None, "mean of all"), *enumerate(names)]:
+        for searcher, found in analysis.summaries(column).items():
+            for checkpoint, fraction in found.fraction.items():
+                yield name, searcher, "fraction", checkpoint, *astuple(fraction)
+            for measure in "score", "score_in_time":
+                yield name, searcher, measure, None, *astuple(getattr(found, measure))
+            for measure in "reached", "evaluations_to_reach", "rank":
+                yield name, searcher, measure, None, getattr(found, measure), None, None

@@ -1,0 +1,99 @@
+"""Running a searcher many times on every target."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tunefork.comparison.entrants import Driver
+from tunefork.comparison.plan import Plan, run_seed
+from tunefork.comparison.targets import Floats, Target
+from tunefork.comparison.workers import Workers
+from tunefork.tuner.errors import SearcherError
+from tunefork.tuner.loop import Loop, StopReason
+from tunefork.tuner.measurement import Measurement, Status
+from tunefork.tuner.protocols import Costs, Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One search of one target."""
+
+    indices: Indices
+    """The distinct configurations, in the order measured."""
+    seconds: Floats
+    """The simulated time at which each measurement ended."""
+    stop_reason: StopReason = StopReason.BUDGET
+
+    @property
+    def gave_up(self) -> bool:
+        return self.stop_reason in (StopReason.SEARCHER, StopReason.STALLED)
+
+
+Runs = Mapping[str, Sequence[Run]]
+"""One searcher's runs: by the target's name, then by repeat."""
+
+
+def run_all(drivers: Mapping[Target, Driver], plan: Plan, workers: Workers, label: str) -> Runs:
+    """Every repeat on every target. Whatever goes wrong is raised as a `SearcherError`."""
+    searches = [partial(_run, driver, target, plan) for target, driver in drivers.items()]
+    found = workers.repeat(searches, plan.repeats, label)
+    if all(run.gave_up and len(run.indices) <= 1 for runs in found for run in runs):
+        raise SearcherError("it never proposed anything new")
+    return {target.name: runs for target, runs in zip(drivers, found, strict=True)}
+
+
+def _run(driver: Driver, target: Target, plan: Plan, repeat: int) -> Run:
+    seed = run_seed(plan.seed, target, repeat)
+    heard = target.costs
+    if plan.noise:
+        # A stream of its own, so that noise does not move the searcher's draws.
+        heard = heard * np.random.default_rng([seed, 1]).lognormal(0, plan.noise, len(heard))
+    loop = Loop(_TargetBackend(target, heard), seed, plan.batch)
+    try:
+        outcome = driver.run(loop, plan.budget)
+    except (Exception, SystemExit) as error:
+        cause = str(error) if isinstance(error, SearcherError) else repr(error)
+        raise SearcherError(f"{cause} (on {target.name}, with seed {seed})") from error
+    indices = np.fromiter(loop.finished_at, dtype=np.intp)
+    seconds = np.fromiter(loop.finished_at.values(), dtype=np.float64)
+    if plan.budget.seconds is not None:
+        # The loop lets the last measurement finish late; only the first may here.
+        in_time = max(1, np.count_nonzero(seconds <= plan.budget.seconds))
+        indices, seconds = indices[:in_time], seconds[:in_time]
+    return Run(indices, seconds.round(6), outcome.stop_reason)
+
+
+class _TargetBackend:
+    """Replays a target, making measurements only of the configurations that are asked for."""
+
+    width = 1
+
+    def __init__(self, target: Target, costs: Costs) -> None:
+        self.name = target.name
+        self.device = target.device
+        self.space = target.space
+        self.simulated_seconds = 0.0
+        self.conditions: Mapping[str, str] = {}
+        self._costs = costs
+        self._seconds = target.seconds
+        self._submitted: deque[int] = deque()
+
+    def fingerprint(self, index: int) -> str:
+        return ""
+
+    def submit(self, index: int) -> None:
+        self._submitted.append(index)
+
+    def collect(self, timeout: float | None) -> tuple[int, Measurement]:
+        index = self._submitted.popleft()
+        self.simulated_seconds += self._seconds.item(index)
+        config, cost = self.space[index], self._costs.item(index)
+        if cost == np.inf:
+            return index, Measurement(config, Status.LAUNCH_ERROR)
+        return index, Measurement(config, Status.OK, cost, cost)
+
+    def close(self) -> None:
+        """Nothing is held."""

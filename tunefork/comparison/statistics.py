@@ -1,0 +1,100 @@
+"""Intervals and tests. Samples are arrays with a row for each repeat."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from tunefork.comparison.targets import Floats
+
+ALPHA = 0.05
+RESAMPLES = 2000
+FEWEST_TARGETS = 6
+"""With fewer, a signed-rank test cannot reach `ALPHA` whatever the data."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over repeats, with its 95% bootstrap interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A test of two searchers. The p-values are corrected for the number of pairs (Holm)."""
+
+    first: str
+    second: str
+    difference: float
+    """The first's mean less the second's."""
+    p: float
+    """Whether they differ on these targets: a paired t-test over the repeats."""
+    p_across_targets: float | None
+    """Whether that may carry over to other targets: Wilcoxon's signed ranks over the targets."""
+
+    @property
+    def significant(self) -> bool:
+        return self.p < ALPHA
+
+
+def interval(samples: Floats) -> tuple[Floats, Floats]:
+    """The percentile bootstrap interval of the mean of each column."""
+    repeats = len(samples)
+    counts = np.random.default_rng(0).multinomial(repeats, [1 / repeats] * repeats, RESAMPLES)
+    low, high = np.quantile(counts @ samples / repeats, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+    return low, high
+
+
+def estimate(samples: Floats) -> Estimate:
+    low, high = interval(samples)
+    return Estimate(float(samples.mean()), float(low), float(high))
+
+
+def mean_ranks(samples: Mapping[str, Floats]) -> dict[str, float]:
+    """Each searcher's place on a target, 1 being the best, as a mean over targets (the columns)."""
+    means = np.array([values.mean(axis=0) for values in samples.values()])
+    ranks = stats.rankdata(-means.round(12), axis=0).mean(axis=1)
+    return dict(zip(samples, ranks.tolist(), strict=True))
+
+
+def differences(samples: Mapping[str, Floats]) -> list[Difference]:
+    """Test every pair of searchers. Their samples have a column for each target."""
+    pairs = list(itertools.combinations(samples, 2))
+    gaps = [samples[first] - samples[second] for first, second in pairs]
+    here = holm([p_of_zero_mean(gap.mean(axis=1)) for gap in gaps])
+    across: list[float] | list[None] = [None] * len(pairs)
+    if gaps and gaps[0].shape[1] >= FEWEST_TARGETS:
+        across = holm([_p_of_signed_ranks(gap.mean(axis=0)) for gap in gaps])
+    return [
+        Difference(*pair, float(gap.mean()), p, p_across)
+        for pair, gap, p, p_across in zip(pairs, gaps, here, across, strict=True)
+    ]
+
+
+def holm(p_values: list[float]) -> list[float]:
+    """P-values corrected so that the chance of any false finding among them is at most `ALPHA`."""
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    factors = np.arange(len(order), 0, -1)
+    corrected[order] = np.maximum.accumulate(np.take(p_values, order) * factors)
+    return [min(1.0, p) for p in corrected.tolist()]
+
+
+def p_of_zero_mean(gaps: Floats) -> float:
+    """A two-sided t-test."""
+    if len(gaps) < 2 or np.allclose(gaps, 0, atol=1e-12):
+        return 1.0
+    if np.allclose(gaps, gaps[0], rtol=1e-9, atol=0):
+        # With no spread there is no t; the chance that every sign agrees stands in.
+        return 2.0 ** (1 - len(gaps))
+    return float(stats.ttest_1samp(gaps, 0).pvalue)
+
+
+def _p_of_signed_ranks(gaps: Floats) -> float:
+    gaps = gaps[abs(gaps) > 1e-12]
+    return float(stats.wilcoxon(gaps).pvalue) if len(gaps) > 1 else 1.0

@@ -1,0 +1,185 @@
+"""The tables of a comparison."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tunefork.comparison.analysis import Analysis
+from tunefork.comparison.measures import CUT_OFF
+from tunefork.comparison.statistics import ALPHA, FEWEST_TARGETS, Estimate
+from tunefork.comparison.table import Table, one_line
+
+MEASURES = {"score": "score", "fraction": "final fraction"}
+_MOST_IN_A_MATRIX = 16
+
+
+def as_text(analysis: Analysis) -> str:
+    """What the terminal shows."""
+    tables = [summary(analysis)]
+    if len(analysis.yardsticks) > 1:
+        tables.append(by_target(analysis))
+    if 1 < len(analysis.record.searchers) <= _MOST_IN_A_MATRIX:
+        tables += [matrix(analysis, measure) for measure in MEASURES]
+    notes = "\n".join(f"Note: {one_line(note)}" for note in analysis.notes())
+    return "\n\n\n".join([*map(Table.text, tables), notes]).rstrip()
+
+
+def baseline(analysis: Analysis) -> str:
+    return "random, simulated" if analysis.plan.unit == "seconds" else "random, exact"
+
+
+def summary(analysis: Analysis, column: int | None = None) -> Table:
+    """Every measure, on the target in that column or on all."""
+    plan, sticks = analysis.plan, analysis.yardsticks
+    summaries = analysis.summaries(column)
+    rows = [
+        [
+            searcher,
+            *(f"{fraction.mean:.3f}" for fraction in found.fraction.values()),
+            _interval(found.fraction[plan.limit]),
+            f"{found.reached:.0%}",
+            f"{found.evaluations_to_reach:.0f}" if found.evaluations_to_reach else "-",
+            _signed(found.score.mean),
+            _signed(found.score_in_time.mean),
+            f"{found.rank:.1f}",
+        ]
+        for searcher, found in summaries.items()
+    ]
+    points = len(analysis.checkpoints)
+    bold = set(_highest(rows, [*range(1, points + 1), points + 4, points + 5]))
+    expected = analysis.random_fractions
+    expected = expected.mean(axis=0) if column is None else expected[column]
+    rows.append([baseline(analysis), *(f"{f:.3f}" for f in expected), "", "", "", "0", "0", ""])
+    where = sticks[column or 0].target.name
+    if column is None and len(sticks) > 1:
+        where = f"the mean of {len(sticks)} targets"
+    checkpoints = map(plan.describe, analysis.checkpoints)
+    return Table(
+        f"Fraction of the optimum on {where} ({plan})",
+        ["searcher", *checkpoints, "95% interval", "in 5%", "after", "score", "in time", "rank"],
+        rows,
+        "Numbered columns: the optimum's cost over the best found by then; the interval is the "
+        "last one's. In 5%: runs that came within 5% of the optimum, after a median of so many "
+        "evaluations. Score: 0 is random search and 1 the optimum at once, over evaluations and "
+        f"in simulated time, until random search is {CUT_OFF:.0%} of the way from the median to "
+        "the optimum. Rank: by score.",
+        bold,
+    )
+
+
+def by_target(analysis: Analysis) -> Table:
+    marks = {1: " +", 0: "  ", -1: " -"}
+    columns = [
+        [f"{mean:.3f}{marks[sign]}" for mean, sign in zip(finals.mean(axis=0), signs, strict=True)]
+        for searcher, finals in analysis.finals.items()
+        for signs in [analysis.against_random(searcher)]
+    ]
+    names = [f"{n} {stick.target.name}" for n, stick in enumerate(analysis.yardsticks, 1)]
+    rows = [[searcher, *cells] for searcher, cells in zip(analysis.finals, columns, strict=True)]
+    rows.append([baseline(analysis), *(f"{f:.3f}  " for f in analysis.random_fractions[:, -1])])
+    return Table(
+        "Final fraction of the optimum, by target",
+        ["searcher", *(f"{n}  " for n in range(1, len(names) + 1))],
+        rows,
+        f"Targets: {one_line(', '.join(names))}. "
+        "+ and -: significantly above and below random search's expectation.",
+    )
+
+
+def matrix(analysis: Analysis, measure: str) -> Table:
+    """Each row's lead over each column, where that is significant."""
+    cells = {}
+    for test in analysis.differences[measure]:
+        for pair, sign in ((test.first, test.second), 1), ((test.second, test.first), -1):
+            cells[pair] = f"{sign * test.difference:+.3f}" if test.significant else "n.s."
+    searchers = list(analysis.record.searchers)
+    return Table(
+        f"Lead of the row over the column in {MEASURES[measure]}",
+        ["searcher", *(str(n) for n in range(1, len(searchers) + 1))],
+        [
+            [f"{n} {row}", *(cells.get((row, other), "") for other in searchers)]
+            for n, row in enumerate(searchers, 1)
+        ],
+        f"n.s.: not significant at {ALPHA:.0%} (paired t-tests over repeats, Holm's correction).",
+    )
+
+
+def pairs(analysis: Analysis, measure: str) -> Table:
+    rows = [
+        [
+            test.first,
+            test.second,
+            _verdict(test.first if test.difference > 0 else test.second, test.p),
+            f"{test.difference:+.3f}",
+            f"{test.p:.2g}",
+            "-" if test.p_across_targets is None else f"{test.p_across_targets:.2g}",
+        ]
+        for test in analysis.differences[measure]
+    ]
+    return Table(
+        f"Pairwise tests of the {MEASURES[measure]}",
+        ["first", "second", "verdict", "difference", "p", "p across targets"],
+        rows,
+        "The verdict and p are about these targets: a paired t-test over repeats. The last column "
+        "asks whether the lead may carry over to others: Wilcoxon's signed ranks over targets, "
+        f"given {FEWEST_TARGETS} or more. Both have Holm's correction for the number of pairs.",
+        left=3,
+    )
+
+
+def targets(analysis: Analysis) -> Table:
+    rows = [
+        [
+            target.name,
+            target.device,
+            target.digest,
+            f"{len(target.costs):,}",
+            f"{np.isinf(target.costs).sum():,}",
+            f"{target.costs.min():.5g}",
+            f"{stick.random_evaluations_to_near:,.0f}",
+            f"{stick.cut_off:,}",
+        ]
+        for stick in analysis.yardsticks
+        for target in [stick.target]
+    ]
+    return Table(
+        "Targets",
+        ["name", "device", "digest", "size", "failed", "optimum", "random to 5%", "cut-off"],
+        rows,
+        "Random to 5%: the exact mean number of evaluations that random search needs to come "
+        "within 5% of the optimum. Cut-off: the last evaluation that the score counts.",
+        left=3,
+    )
+
+
+def provenance(analysis: Analysis) -> Table:
+    rows = [
+        [label, entered.description, ", ".join(map(" ".join, entered.versions.items()))]
+        for label, entered in analysis.record.searchers.items()
+    ]
+    return Table(
+        "Searchers and versions",
+        ["label", "searcher", "run with"],
+        rows,
+        f"Conditions: {analysis.plan}. A run's seed follows from that seed, its target's digest "
+        "and its repeat; runs.csv lists each.",
+        left=3,
+    )
+
+
+def _verdict(leader: str, p: float) -> str:
+    return f"{leader} is better" if p < ALPHA else "not significant"
+
+
+def _interval(estimate: Estimate) -> str:
+    return f"{estimate.low:.3f}–{estimate.high:.3f}"
+
+
+def _signed(value: float) -> str:
+    return f"{value:+z.2f}"
+
+
+def _highest(rows: Sequence[Sequence[str]], columns: Sequence[int]) -> Iterator[tuple[int, int]]:
+    for column in columns:
+        shown = [float(row[column]) for row in rows]
+        yield from ((r, column) for r, value in enumerate(shown) if value == max(shown))

@@ -1,0 +1,145 @@
+"""What searchers are compared on: a space whose every cost is known."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.formats.loading import load
+from tunefork.tuner.function import Function, FunctionBackend
+from tunefork.tuner.loop import Loop
+from tunefork.tuner.problem import Problem
+from tunefork.tuner.protocols import Costs
+from tunefork.tuner.replay import recorded_seconds
+from tunefork.tuner.result import Result
+from tunefork.tuner.space import Space
+
+Floats = NDArray[np.float64]
+Source: TypeAlias = str | PathLike[str] | Result | Problem | Function
+Sources: TypeAlias = Source | Iterable[Source] | Mapping[str, Source]
+
+SHIPPED = Path(__file__).parent.parent / "recordings"
+MOST_FOR_A_PROBLEM = 20_000
+MOST_FOR_A_FUNCTION = 1_000_000
+_SUFFIXES = (".json", ".jsonl", ".csv")
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A recording cut down to what a replay needs, and so cheap to send to a worker."""
+
+    name: str
+    kernel: str
+    device: str
+    space: Space
+    costs: Costs
+    seconds: Floats
+    """What each configuration took to compile and run."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the content, whatever its file is called."""
+        # Single precision, so that a function's last bit on another machine changes no seed.
+        with np.errstate(over="ignore"):
+            content = self.space.codes.astype("<i4").tobytes() + self.costs.astype("<f4").tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
+
+    def matches(self, pattern: str) -> bool:
+        """Whether `pattern` is part of the name, the kernel or the device; `*` is any text."""
+        fields = self.name, self.kernel, self.device
+        return any(fnmatchcase(field.lower(), f"*{pattern.lower()}*") for field in fields)
+
+    def is_source_of(self, result: Result) -> bool:
+        """Whether most of `result` is this target's own costs, as in a copy or a replay of it."""
+        ok = [m for m in result.measurements if m.ok]
+        indices = self.space.indices([m.config for m in ok])
+        same = np.isclose(self.costs[indices], [m.cost for m in ok], rtol=1e-9, atol=0)
+        return 2 * np.count_nonzero(same & (indices >= 0)) > len(ok)
+
+
+def gather(sources: Sources | None) -> list[Target]:
+    """Load or measure each source. None stands for the recordings that ship with tunefork."""
+    named = list(_unfold(SHIPPED if sources is None else sources))
+    if not named:
+        raise InputError("there is nothing to compare on: no targets were given")
+    for _, source in named:
+        _refuse_if_too_large(source)
+    targets: dict[str, Target] = {}
+    for name, source in named:
+        target = _as_target(_record(source), name, taken=targets)
+        if twins := [other.name for other in targets.values() if other.digest == target.digest]:
+            raise InputError(f"{twins[0]} and {target.name} are the same recording: give it once")
+        targets[target.name] = target
+    return list(targets.values())
+
+
+def _unfold(sources: Sources, name: str = "") -> Iterator[tuple[str, Source]]:
+    if isinstance(sources, Result | Problem | Function):
+        yield name, sources
+    elif isinstance(sources, str | PathLike):
+        path = Path(sources)
+        for file in _recordings_in(path) if path.is_dir() else [path]:
+            yield name or Path(file.name.removesuffix(".gz")).stem, file
+    elif isinstance(sources, Mapping):
+        for key, source in sources.items():
+            yield from _unfold(source, str(key))
+    elif isinstance(sources, Iterable):
+        for source in sources:
+            yield from _unfold(source, name)
+    else:
+        raise InputError(
+            f"a target is a file, a folder, a Result, a Problem or a Function, not {sources!r}"
+        )
+
+
+def _recordings_in(folder: Path) -> list[Path]:
+    files = [
+        path
+        for path in sorted(folder.glob("[!.]*"))
+        if path.is_file() and path.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+    ]
+    if not files:
+        raise InputError(f"{folder} holds no recordings ({', '.join(_SUFFIXES)}, gzipped or not)")
+    return files
+
+
+def _refuse_if_too_large(source: Source) -> None:
+    most = MOST_FOR_A_PROBLEM if isinstance(source, Problem) else MOST_FOR_A_FUNCTION
+    if isinstance(source, Problem | Function) and len(source.space) > most:
+        raise InputError(
+            f"{source.name} has {len(source.space):,} configurations. A comparison measures them "
+            f"all first, and stops at {most:,}: narrow the space, or record a part of it with "
+            "`tune` and compare on that result"
+        )
+
+
+def _record(source: Source) -> Result:
+    if isinstance(source, Function):
+        loop = Loop(FunctionBackend(source), seed=0, batch=1)
+        loop.measure(range(len(source.space)))
+        return Result(source.name, source.space, list(loop.measured().values()))
+    if isinstance(source, Problem):
+        from tunefork.api import tune  # recordings need none of the device's code
+
+        return tune(source, searcher="full")
+    return source if isinstance(source, Result) else load(source)
+
+
+def _as_target(result: Result, name: str, taken: Mapping[str, Target]) -> Target:
+    base = name = name or " on ".join(filter(None, [result.name, result.device]))
+    if not any(m.ok for m in result.measurements):
+        raise InputError(f"{name} has no ok configuration, so it has no optimum to look for")
+    number = 1
+    while name in taken:
+        name = f"{base} ({(number := number + 1)})"
+    recording = result.recording
+    seconds = np.array([recorded_seconds(m) for m in recording.measurements])
+    return Target(name, result.name, result.device, recording.space, recording.costs, seconds)

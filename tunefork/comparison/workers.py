@@ -1,0 +1,75 @@
+"""Repeating work on every core, with a progress bar."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from pickle import PicklingError
+from typing import TypeVar
+
+from joblib import Parallel, cpu_count, delayed, parallel_config
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from threadpoolctl import threadpool_limits
+
+from tunefork.tuner.errors import SearcherError, require_count
+
+T = TypeVar("T")
+
+# A task carries its target and rebuilds the space's indexes, so it should hold several repeats.
+_MOST_REPEATS_IN_A_TASK = 10
+
+
+class Workers:
+    """Processes that need no `__main__` guard, and take classes from scripts and notebooks."""
+
+    def __init__(self, jobs: int, bar: Progress) -> None:
+        self._jobs = jobs
+        self._bar = bar
+        self._task = bar.task_ids[0]
+
+    def repeat(self, work: Sequence[Callable[[int], T]], repeats: int, label: str) -> list[list[T]]:
+        """`[[function(repeat) for repeat in range(repeats)] for function in work]`."""
+        size = min(_MOST_REPEATS_IN_A_TASK, math.ceil(len(work) * repeats / (4 * self._jobs)))
+        tasks = [
+            delayed(_call_each)(function, range(start, min(start + size, repeats)))
+            for function in work
+            for start in range(0, repeats, size)
+        ]
+        before = self._bar.tasks[0].completed
+        self._bar.update(self._task, description=label)
+        done: list[T] = []
+        try:
+            for chunk in Parallel(self._jobs, return_as="generator", max_nbytes=None)(tasks):
+                done += chunk
+                self._bar.advance(self._task, len(chunk))
+        except PicklingError as error:
+            raise SearcherError("it cannot be sent to a worker; jobs=1 needs none") from error
+        except BrokenExecutor as error:
+            raise SearcherError(f"its worker died: {str(error).splitlines()[0]}") from error
+        finally:
+            self._bar.update(self._task, completed=before + len(work) * repeats)
+        return [done[start : start + repeats] for start in range(0, len(done), repeats)]
+
+
+@contextmanager
+def start_workers(jobs: int | None, progress: bool, total: int) -> Iterator[Workers]:
+    """`jobs` workers, or one a core, for `total` repeats in all."""
+    require_count("jobs", jobs)
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=(console := Console(stderr=True)),
+        disable=not (progress and (console.is_terminal or console.is_jupyter)),
+        transient=True,
+    )
+    bar.add_task("", total=total)
+    # One thread each: more would fight over the cores, and could change the order of sums.
+    with bar, threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
+        yield Workers(jobs or cpu_count(), bar)
+
+
+def _call_each(function: Callable[[int], T], repeats: range) -> list[T]:
+    return [function(repeat) for repeat in repeats]
