@@ -1,39 +1,67 @@
 """Simulated annealing."""
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tunefork.searchers.history import History
-from tunefork.tuner.errors import require_positive
+from tunefork.tuner.errors import require_count, require_positive
 from tunefork.tuner.space import Space
 
 
 @dataclass
 class Annealing:
-    """Move to a random neighbour; accept a worse one with a chance that falls over the run."""
+    """Move to a random neighbour; accept a worse one with a chance that falls over the run.
 
-    max_temperature: float = 0.05
+    A wide backend gets several neighbours of the current configuration at once. Each is judged,
+    when its cost arrives, against where the walk is by then.
+    """
+
+    max_temperature: float = 0.15
+    """At first, a move that is worse by this share of the cost has a chance of 1/e."""
+    starts: int = 20
+    """The walk begins at the best of this many random configurations; at most 1/3 of the budget."""
 
     def __post_init__(self) -> None:
         require_positive("max_temperature", self.max_temperature)
+        require_count("starts", self.starts)
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._history = History(space, rng, budget)
-        self._current, self._cost = 0, math.inf
+        self._starts = min(self.starts, budget // 3)
+        self._cost, self._current = math.inf, 0
+        self._told = 0
 
     def ask(self, n: int) -> Sequence[int]:
         return self._history.propose(n, self._move)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         for index, cost in zip(indices, costs, strict=True):
-            temperature = self.max_temperature * (1 - self._history.progress)
-            if cost <= self._cost + abs(self._cost) * temperature * self._history.rng.exponential():
-                self._current, self._cost = index, cost
+            self._history.record(index, cost)
+            self._told += 1
+            if cost < self._cost or (math.isfinite(cost) and self._tolerates(cost)):
+                self._cost, self._current = cost, index
 
     def _move(self) -> int:
-        if self._history.count < 10 or math.isinf(self._cost):
-            return self._history.anywhere()
-        return self._history.near(self._current)
+        history = self._history
+        if history.count < self._starts or math.isinf(self._cost):
+            return history.anywhere()
+        if history.surrounded(self._current) and (leader := history.leader()):
+            self._cost, self._current = leader
+        return history.near(self._current)
+
+    def _tolerates(self, cost: float) -> bool:
+        if self._told <= self._starts:
+            return False
+        temperature = self.max_temperature * (1 - self._told / self._history.budget)
+        return self._worsening(cost) < temperature * self._history.rng.exponential()
+
+    def _worsening(self, cost: float) -> float:
+        """Relative, so that a kernel's speed does not matter; by rank, where ratios make no sense."""
+        ranking = self._history.ranking
+        if ranking[0][0] > 0:
+            return cost / self._cost - 1
+        return (bisect(ranking, (cost, -1)) - bisect(ranking, (self._cost, -1))) / len(ranking)

@@ -1,65 +1,111 @@
-"""What a searcher has tried, so that each of its proposals is a new one."""
+"""What a searcher has tried, and the moves that lead to something new."""
 
+import math
 from bisect import insort
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tunefork.tuner.grid import Codes
 from tunefork.tuner.protocols import Indices
 from tunefork.tuner.space import Space
 
-WIDEST_MOVE = 3
-"""Constraints tie parameters together, so leaving an island can take this many changes at once."""
-
 
 class History:
-    """The configurations proposed so far, and the costs of those that have been told."""
+    """The configurations proposed so far, and the costs of those that have been told.
+
+    A proposal counts as tried from the moment it is made, so none is made twice, however late
+    its cost arrives.
+    """
 
     def __init__(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self.space = space
         self.rng = rng
         self.budget = min(budget, len(space))
-        self.tried = np.zeros(len(space), dtype=bool)
         self.count = 0
+        """How many configurations have been proposed."""
         self.ranking: list[tuple[float, int]] = []
-        """Each cost with its index, best first."""
+        """The cost and index of each configuration that was ok, best first."""
+        self._leaders: list[tuple[float, int]] = []
+        self._tried = np.zeros(len(space), dtype=bool)
         self._shuffled = rng.permutation(len(space))
         self._place = 0
-        self._neighbours: dict[tuple[int, int], Indices] = {}
-
-    @property
-    def progress(self) -> float:
-        return self.count / self.budget
+        self._radices = np.array([len(values) for values in space.parameters.values()])
+        self._surveyed: tuple[int, Indices, Indices] | None = None
 
     def propose(self, n: int, choose: Callable[[], int]) -> list[int]:
         """Up to `n` untried configurations from `choose`, as far as the budget goes."""
         answer = []
         for _ in range(min(n, self.budget - self.count)):
             answer.append(index := choose())
-            self.tried[index] = True
+            self._tried[index] = True
             self.count += 1
         return answer
 
     def record(self, index: int, cost: float) -> None:
-        insort(self.ranking, (cost, index))
+        if math.isfinite(cost):
+            insort(self.ranking, (cost, index))
+            insort(self._leaders, (cost, index))
+
+    def leader(self) -> tuple[float, int] | None:
+        """The cost and index of the best configuration that still has an untried neighbour."""
+        while self._leaders and self.surrounded(self._leaders[0][1]):
+            del self._leaders[0]
+        return self._leaders[0] if self._leaders else None
+
+    def surrounded(self, index: int) -> bool:
+        """Whether all that is one change away from `index` has been tried."""
+        return bool(self._tried[self._survey(index)[0]].all())
+
+    def random_codes(self) -> Codes:
+        """A random value for each parameter, whether or not they are valid together."""
+        return (self.rng.random(len(self._radices)) * self._radices).astype(np.intp)
 
     def anywhere(self) -> int:
         """A uniformly random untried configuration."""
-        while self.tried[self._shuffled[self._place]]:
+        while self._tried[self._shuffled[self._place]]:
             self._place += 1
         return int(self._shuffled[self._place])
 
-    def neighbours(self, index: int, distance: int = 1) -> Indices:
-        """The untried configurations that differ from `index` in at most `distance` parameters."""
-        found = self._neighbours.get((index, distance))
-        if found is None:
-            found = self.space.neighbours(index, distance)
-        self._neighbours[index, distance] = found = found[~self.tried[found]]
-        return found
+    def at(self, codes: Codes) -> int:
+        """The valid configuration nearest to `codes` or, if that is tried, one near it."""
+        index: int = self.space.nearest(codes, self.rng)
+        return self.near(index) if self._tried[index] else index
 
     def near(self, index: int) -> int:
-        """A random untried neighbour, from as close by as there is one."""
-        for distance in range(1, WIDEST_MOVE + 1):
-            if len(found := self.neighbours(index, distance)):
-                return int(found[self.rng.integers(len(found))])
+        """An untried configuration with one parameter changed; any, if there is none.
+
+        The parameter is drawn first, or one with thirty values would crowd out every switch.
+        Then its value, the closer the likelier.
+        """
+        neighbours, changed = self._survey(index)
+        untried = ~self._tried[neighbours]
+        free = self._among(changed[untried])
+        locked = (self._radices > 1) & ~self._among(changed)
+        for parameter in self.rng.permutation(np.flatnonzero(free | locked)):
+            if free[parameter]:
+                options = neighbours[untried & (changed == parameter)]
+                codes = self.space.codes[:, parameter]
+                waits = self.rng.exponential(size=len(options)) * abs(codes[options] - codes[index])
+                return int(options[waits.argmin()])
+            if not self._tried[dragged := self._drag(index, parameter)]:
+                return dragged
         return self.anywhere()
+
+    def _drag(self, index: int, parameter: int) -> int:
+        """Change a parameter that constraints tie to others, which follow. This leaves islands."""
+        codes, radix = self.space.codes[index].astype(np.intp), self._radices[parameter]
+        codes[parameter] = (codes[parameter] + self.rng.integers(1, radix)) % radix
+        return int(self.space.nearest(codes, self.rng))
+
+    def _survey(self, index: int) -> tuple[Indices, Indices]:
+        """The neighbours of `index`, and the parameter in which each differs from it."""
+        if self._surveyed is None or self._surveyed[0] != index:
+            neighbours = self.space.neighbours(index)
+            _, changed = np.nonzero(self.space.codes[neighbours] != self.space.codes[index])
+            self._surveyed = index, neighbours, changed
+        return self._surveyed[1:]
+
+    def _among(self, parameters: Indices) -> NDArray[np.bool_]:
+        return np.bincount(parameters, minlength=len(self._radices)) > 0

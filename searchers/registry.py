@@ -10,6 +10,8 @@ SEARCHERS = Registry(
         "random": "tunefork.searchers.random_search:RandomSearch",
         "annealing": "tunefork.searchers.annealing:Annealing",
         "pso": "tunefork.searchers.pso:ParticleSwarm",
+        "genetic": "tunefork.searchers.genetic:Genetic",
+        "ils": "tunefork.searchers.ils:IteratedLocalSearch",
     },
 )
 

@@ -56,3 +56,9 @@ def require_positive(name: str, value: object) -> None:
         return
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
         raise InputError(f"{name} must be a number above 0, not {value!r}")
+
+
+def require_share(name: str, value: object) -> None:
+    """Refuse a setting that is not a number from 0 to 1."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{name} must be a number from 0 to 1, not {value!r}")

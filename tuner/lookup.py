@@ -1,5 +1,6 @@
 """Finding rows of codes, and the rows near them, without scanning a large space."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,9 @@ class Lookup:
         return np.where(in_range & (self._keys[places] == keys), self._order[places], -1)
 
     def one_change_from(self, row: Codes) -> Indices:
-        parameter = np.repeat(np.arange(len(row)), self._radices)
-        code = np.arange(len(parameter)) - (np.cumsum(self._radices) - self._radices)[parameter]
-        origin = row.astype(self._strides.dtype) @ self._strides
-        keys = (origin + (code - row[parameter]) * self._strides[parameter])[code != row[parameter]]
+        parameter, code, stride = self._every_value
+        change = code - row[parameter]
+        keys = (row.astype(self._strides.dtype) @ self._strides + change * stride)[change != 0]
         places = self._places(keys)
         return np.sort(self._order[places[self._keys[places] == keys]])
 
@@ -61,6 +61,13 @@ class Lookup:
             radius += 1 + radius // 2
         rows, distances = found
         return np.sort(rows[distances == distances.min()])
+
+    @cached_property
+    def _every_value(self) -> tuple[Indices, Indices, NDArray[Any]]:
+        """The parameter, the code and the stride of each value of each parameter."""
+        parameter = np.repeat(np.arange(len(self._radices)), self._radices)
+        code = np.arange(len(parameter)) - (np.cumsum(self._radices) - self._radices)[parameter]
+        return parameter, code, self._strides[parameter]
 
     def _places(self, keys: NDArray[Any]) -> Indices:
         return np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)

@@ -149,16 +149,10 @@ class Space:
         `rng` breaks ties.
         """
         rows = self._rows(codes)
-        table = np.atleast_2d(rows)
+        table = np.minimum(np.maximum(np.atleast_2d(rows), 0), self._last_codes)
         found = self._lookup.find(table)
         for invalid in np.flatnonzero(found < 0):
-            steps = [
-                np.minimum(abs(np.arange(len(values)) - min(max(code, 0), len(values) - 1)), most)
-                for values, code, most in zip(
-                    self.parameters.values(), table[invalid].tolist(), self._most_steps, strict=True
-                )
-            ]
-            closest = self._lookup.closest(steps)
+            closest = self._closest(table[invalid])
             found[invalid] = closest[rng.integers(len(closest))]
         return int(found[0]) if rows.ndim == 1 else found
 
@@ -172,6 +166,17 @@ class Space:
         ]
         found = self._lookup.within(steps, distance)
         return found[found != index]
+
+    def _closest(self, row: Codes) -> Indices:
+        # Most repairs take one step, and those are found with no search.
+        near = self._lookup.one_change_from(row)
+        distances = np.minimum(abs(self.codes[near] - row), self._most_steps).sum(axis=1)
+        if len(adjacent := near[distances == 1]):
+            return adjacent
+        each = zip(self.parameters.values(), row.tolist(), self._most_steps.tolist(), strict=True)
+        return self._lookup.closest(
+            [np.minimum(abs(np.arange(len(values)) - code), most) for values, code, most in each]
+        )
 
     def _rows(self, codes: ArrayLike) -> Codes:
         rows = np.asarray(codes)
@@ -198,8 +203,13 @@ class Space:
         }
 
     @cached_property
-    def _most_steps(self) -> list[int]:
-        return [1 if isinstance(v[-1], str) else len(v) for v in self.parameters.values()]
+    def _last_codes(self) -> Indices:
+        return np.array([len(values) - 1 for values in self.parameters.values()], dtype=np.intp)
+
+    @cached_property
+    def _most_steps(self) -> Indices:
+        strings = [isinstance(values[-1], str) for values in self.parameters.values()]
+        return np.where(strings, 1, self._last_codes)
 
     @cached_property
     def _lookup(self) -> Lookup:

@@ -1,0 +1,63 @@
+"""Iterated local search."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunefork.searchers.history import History
+from tunefork.tuner.errors import require_count, require_share
+from tunefork.tuner.space import Space
+
+
+@dataclass
+class IteratedLocalSearch:
+    """Take the first neighbour that is better; at a local optimum, kick the best and climb again.
+
+    A wide backend gets several neighbours at once.
+    """
+
+    kick: float = 0.5
+    """The chance that a kick gives a parameter a random value."""
+    patience: int = 20
+    """A climb ends when this many neighbours in a row were no better, or none is left."""
+    starts: int = 20
+    """It begins at the best of this many random configurations; at most 1/3 of the budget."""
+
+    def __post_init__(self) -> None:
+        require_share("kick", self.kick)
+        require_count("patience", self.patience)
+        require_count("starts", self.starts)
+
+    def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
+        self._history = History(space, rng, budget)
+        self._starts = min(self.starts, budget // 3)
+        self._cost, self._current = math.inf, 0
+        self._told = self._climb_began = self._misses = 0
+
+    def ask(self, n: int) -> Sequence[int]:
+        return self._history.propose(n, self._move)
+
+    def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
+        for index, cost in zip(indices, costs, strict=True):
+            self._history.record(index, cost)
+            # A late cost from before the kick would undo it, so it counts only if it is a record.
+            late = self._told < self._climb_began
+            if cost < self._cost and (not late or self._history.ranking[0][1] == index):
+                self._cost, self._current, self._misses = cost, index, 0
+            elif not late and self._told >= self._starts:
+                self._misses += 1
+            self._told += 1
+
+    def _move(self) -> int:
+        history = self._history
+        if history.count < self._starts or not history.ranking:
+            return history.anywhere()
+        if self._misses < self.patience and not history.surrounded(self._current):
+            return history.near(self._current)
+        best = history.space.codes[history.ranking[0][1]]
+        kicked = history.rng.random(len(best)) < self.kick
+        self._current = history.at(np.where(kicked, history.random_codes(), best))
+        self._cost, self._misses, self._climb_began = math.inf, 0, history.count
+        return self._current
