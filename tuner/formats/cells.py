@@ -23,8 +23,12 @@ def to_cell(value: Value | None) -> str:
     """Text that a spreadsheet could take for a formula, a number or a date gets an apostrophe."""
     if not isinstance(value, str):
         return "" if value is None else str(value)
-    harmless = value[:1].isalpha() and value == value.rstrip() and value.lower() not in _BOOLEANS
+    harmless = is_word(value) and value == value.rstrip() and value.lower() not in _BOOLEANS
     return value if harmless else f"'{value}"
+
+
+def is_word(text: str) -> bool:
+    return text[:1].isalpha() and text.lower() not in ("nan", "inf", "infinity", "n/a", "na")
 
 
 def text_of(cell: str) -> str:

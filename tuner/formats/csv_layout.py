@@ -24,7 +24,9 @@ _TIME = re.compile(
     re.IGNORECASE,
 )
 _METRIC = re.compile(r"[gt]flops?(/s)?|[gt]b(ps|/s)|.+_time|.+_ms", re.IGNORECASE)
-_IGNORED = re.compile(r"|#|unnamed: \d+|timestamp|date|times|notes?|comments?", re.IGNORECASE)
+_IGNORED = re.compile(
+    r"|#|unnamed: \d+|timestamp|date|times|(note|comment|remark)s?", re.IGNORECASE
+)
 
 
 @dataclass
@@ -97,8 +99,8 @@ def read_header(header: list[str]) -> Layout:
     for name, position in _positions(names, range(len(names))).items():
         if name == time[0]:
             layout.own["time_ms"] = position
-        elif name.lower() in OWN_COLUMNS:
-            layout.own[name.lower()] = position
+        elif (plain := "_".join(re.findall(r"\w+", name.lower()))) in OWN_COLUMNS:
+            layout.own[plain] = position
         elif _METRIC.fullmatch(name):
             layout.metrics[name] = position
         elif not _IGNORED.fullmatch(name):

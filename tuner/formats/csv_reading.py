@@ -22,6 +22,7 @@ _STATUSES = {
 }
 _INVALID = (kernel_tuner.INVALID.lower(), "constraints")
 _WITH_UNIT = re.compile(r"(.*\d)\s*([nuµμm]?s)")
+_UNIT = re.compile(r"[(\[]?([nuµμm]?s)[)\]]?")
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum|average|mean", re.IGNORECASE)
 # With fewer rows, a parameter's values may all differ by chance.
 _ROWS_TO_TELL_A_METRIC = 8
@@ -31,19 +32,22 @@ def read(text: str, name: str) -> Result:
     delimiter, (line, header), rows = find_table(text)
     try:
         layout = read_header(header)
+        if not layout.unit and (unit := _unit_row(rows, layout)):
+            layout.unit, rows = unit, rows[1:]
         scale = exchange.milliseconds_in(layout.unit or "ms")
     except InputError as error:
         raise InputError(f"line {line}: {error}") from error
     importer = Importer(name)
     if len(rows) > 1 and _is_summary(rows):
         importer.notes.append(f"Line {rows.pop()[0]} is a summary, and was left out.")
-    for row in rows:
-        _fit_to_header(row, header, layout)
+    for numbered in rows:
+        _fit_to_header(numbered, header, layout)
     reader = _RowReader(layout, cells.decimal_mark(_numeric_cells(rows, layout), delimiter), scale)
     if not layout.exported:
         for metric in _unnamed_metrics(rows, layout, reader.mark):
             layout.metrics[metric] = layout.parameters.pop(metric)
             importer.notes.append(f"Column {metric!r} is read as a metric, not as a parameter.")
+    _refuse_broken_numbers(rows, layout, reader.mark)
     cost, time = layout.own.get("cost"), layout.own["time_ms"]
     if cost is not None and any(
         row[cost].strip() not in ("", row[time].strip()) for _, row in rows
@@ -57,6 +61,13 @@ def read(text: str, name: str) -> Result:
         except InputError as error:
             raise InputError(f"line {line}: {error}") from error
     return importer.result()
+
+
+def _unit_row(rows: list[Row], layout: Layout) -> str:
+    """The time's unit, if it stands in a row of its own under the header."""
+    first, time = rows[0][1] if rows else [], layout.own["time_ms"]
+    match = _UNIT.fullmatch("".join(first[time : time + 1]).strip())
+    return match[1] if match else ""
 
 
 def _is_summary(rows: list[Row]) -> bool:
@@ -98,6 +109,19 @@ def _unnamed_metrics(rows: list[Row], layout: Layout, mark: str) -> list[str]:
                 varied.append(name)
     others = [column for name, column in columns.items() if name not in varied]
     return varied if len(set(zip(*others, strict=True))) == len(rows) else []
+
+
+def _refuse_broken_numbers(rows: list[Row], layout: Layout, mark: str) -> None:
+    """A word such as `auto` may stand among a parameter's numbers, but not `#REF!` or `NaN`."""
+    for name, position in layout.parameters.items():
+        lines = {row[position].strip(): line for line, row in reversed(rows)}
+        others = [cell for cell in lines if cells.number_of(cell, mark) is None]
+        for cell in others if len(others) < len(lines) else ():
+            if cell and not cell.startswith("'") and not cells.is_word(cell):
+                raise InputError(
+                    f"line {lines[cell]}: {cell!r} stands among the numbers of {name!r}; "
+                    "correct it, or put an apostrophe before it if it is text"
+                )
 
 
 class _RowReader:

@@ -101,6 +101,7 @@ def _add(importer: Importer, config: Config, entry: _Entry, others: dict[str, An
     compile_ms = entry.compile_time or 0.0
     run_ms = (entry.verification_time or 0.0) + (entry.benchmark_time or 0.0)
     error = entry.error or (entry.time if isinstance(entry.time, str) else None)
+    timed = importer.objective == "time" and entry.time is not msgspec.UNSET
     metrics = {}
     for name, value in others.items():
         if type(value) in (float, int):
@@ -117,7 +118,7 @@ def _add(importer: Importer, config: Config, entry: _Entry, others: dict[str, An
         importer.add_failure(config, status, message, compile_ms, run_ms)
     elif error is not None:
         raise InputError(f"the time {error!r} is neither a number nor a known failure")
-    elif entry.time is msgspec.UNSET and importer.objective not in others:
+    elif importer.objective not in others and not timed:
         raise InputError(f"it has no {importer.objective!r}, and no failure is named")
     else:
         time = entry.time if isinstance(entry.time, float) else None

@@ -109,6 +109,8 @@ def _add(importer: Importer, entry: _Entry, scale: float) -> None:
             time = figure.value * (exchange.milliseconds_in(figure.unit) if figure.unit else scale)
         else:
             time = sum(samples) / len(samples) if samples else None
+        if importer.objective not in metrics and (importer.objective != "time" or time is None):
+            raise InputError(f"a correct result has no number for {importer.objective!r}")
         importer.add_success(config, time, samples, metrics, compile_ms, run_ms)
 
 

@@ -42,7 +42,9 @@ def _tabulate(result: Result) -> tuple[list[str], list[list[Value | None]]]:
 def encode(result: Result) -> bytes:
     header, rows = _tabulate(result)
     text = io.StringIO()
-    csv.writer(text).writerows(map(to_cell, row) for row in (header, *rows))
+    writer = csv.writer(text)
+    writer.writerow(map(to_cell, header))
+    writer.writerows(map(to_cell, row) for row in rows)
     return text.getvalue().encode()
 
 
