@@ -229,6 +229,11 @@ def test_the_size_limit_covers_expansion(file, monkeypatch, pack):
         load(file(pack(b"x,time\n" + b"1,1\n" * 5000)))
 
 
+def test_an_absurd_expansion_is_refused_early(file):
+    with pytest.raises(InputError, match="250 times its size"):
+        load(file(gzip.compress(bytes(1 << 24)) * 100))
+
+
 @pytest.mark.parametrize(
     "document",
     [

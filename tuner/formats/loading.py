@@ -19,6 +19,8 @@ from tunefork.tuner.formats import csv_reading, kernel_tuner, ktt, saved, t4
 from tunefork.tuner.result import Result
 
 MAX_BYTES = 1 << 30
+MAX_EXPANSION = 250
+"""Real files expand tenfold or so. This stops most oversized ones long before `MAX_BYTES`."""
 _CHUNK_BYTES = 1 << 24
 _UNCLOSED = "The cache was never closed, so it holds only what was written before its run ended."
 
@@ -78,14 +80,21 @@ def _no_garbage_collection() -> Iterator[None]:
 
 def _read_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        if path.stat().st_size > MAX_BYTES:
+        # A pipe has no size to check beforehand.
+        if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_BYTES / 2**30:g} GiB")
-        source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        content = io.BytesIO()
+    return _expand(data) if data.startswith(b"\x1f\x8b") else data
+
+
+def _expand(data: bytes) -> bytes:
+    packed, content = io.BytesIO(data), io.BytesIO()
+    with gzip.GzipFile(fileobj=packed) as source:
         while content.write(source.read(_CHUNK_BYTES)):
             if content.tell() > MAX_BYTES:
                 raise InputError(f"it expands past the limit of {MAX_BYTES / 2**30:g} GiB")
-        return content.getvalue()
+            if content.tell() > max(_CHUNK_BYTES, MAX_EXPANSION * packed.tell()):
+                raise InputError(f"it expands past the limit of {MAX_EXPANSION} times its size")
+    return content.getvalue()
 
 
 def _recognise(data: bytes, name: str) -> list[Result]:
