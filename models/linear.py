@@ -18,7 +18,7 @@ class Linear(Regression):
     """The weight of the L2 penalty: more gives a smoother model."""
 
     def __post_init__(self) -> None:
-        require_positive("penalty", self.penalty)
+        require_positive("penalty", self.penalty, optional=False)
 
     def regressor(self, seed: int) -> "_PairwiseRidge":
         return _PairwiseRidge(self.penalty)

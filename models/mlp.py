@@ -15,13 +15,13 @@ class MLP(Regression):
     """The number of hidden units."""
     penalty: float = 0.1
     """The weight of the L2 penalty: more gives a smoother model."""
-    iterations: int = 100
+    iterations: int = 50
     """The most steps of L-BFGS."""
 
     def __post_init__(self) -> None:
-        require_count("hidden", self.hidden)
-        require_positive("penalty", self.penalty)
-        require_count("iterations", self.iterations)
+        require_count("hidden", self.hidden, optional=False)
+        require_positive("penalty", self.penalty, optional=False)
+        require_count("iterations", self.iterations, optional=False)
 
     def regressor(self, seed: int) -> Any:
         from sklearn.neural_network import MLPRegressor

@@ -4,7 +4,16 @@ from tunefork.searchers.annealing import Annealing
 from tunefork.searchers.full import Full
 from tunefork.searchers.genetic import Genetic
 from tunefork.searchers.ils import IteratedLocalSearch
+from tunefork.searchers.optuna_sampler import Optuna
 from tunefork.searchers.pso import ParticleSwarm
 from tunefork.searchers.random_search import RandomSearch
 
-__all__ = ["Annealing", "Full", "Genetic", "IteratedLocalSearch", "ParticleSwarm", "RandomSearch"]
+__all__ = [
+    "Annealing",
+    "Full",
+    "Genetic",
+    "IteratedLocalSearch",
+    "Optuna",
+    "ParticleSwarm",
+    "RandomSearch",
+]

@@ -20,14 +20,14 @@ class Annealing:
     when its cost arrives, against where the walk is by then.
     """
 
-    max_temperature: float = 0.15
+    max_temperature: float = 0.1
     """At first, a move that is worse by this share of the cost has a chance of 1/e."""
     starts: int = 20
     """The walk begins at the best of this many random configurations; at most 1/3 of the budget."""
 
     def __post_init__(self) -> None:
-        require_positive("max_temperature", self.max_temperature)
-        require_count("starts", self.starts)
+        require_positive("max_temperature", self.max_temperature, optional=False)
+        require_count("starts", self.starts, optional=False)
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._history = History(space, rng, budget)
@@ -60,7 +60,7 @@ class Annealing:
         return self._worsening(cost) < temperature * self._history.rng.exponential()
 
     def _worsening(self, cost: float) -> float:
-        """Relative, so that a kernel's speed does not matter; by rank, where ratios make no sense."""
+        """Relative, so that a kernel's speed does not matter; by rank, if ratios make no sense."""
         ranking = self._history.ranking
         if ranking[0][0] > 0:
             return cost / self._cost - 1

@@ -19,15 +19,15 @@ class Genetic:
     as its cost is known, so a wide backend never waits for a generation to end.
     """
 
-    population_size: int = 16
+    population_size: int = 20
     tournament_size: int = 4
     """A parent is the best of this many random members: more converges sooner."""
-    mutation_rate: float = 0.1
+    mutation_rate: float = 0.05
     """The chance that a parameter takes a random value."""
 
     def __post_init__(self) -> None:
-        require_count("population_size", self.population_size, minimum=2)
-        require_count("tournament_size", self.tournament_size)
+        require_count("population_size", self.population_size, minimum=2, optional=False)
+        require_count("tournament_size", self.tournament_size, optional=False)
         require_share("mutation_rate", self.mutation_rate)
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:

@@ -11,6 +11,8 @@ from tunefork.tuner.grid import Codes
 from tunefork.tuner.protocols import Indices
 from tunefork.tuner.space import Space
 
+_SURVEYS_KEPT = 32
+
 
 class History:
     """The configurations proposed so far, and the costs of those that have been told.
@@ -32,7 +34,7 @@ class History:
         self._shuffled = rng.permutation(len(space))
         self._place = 0
         self._radices = np.array([len(values) for values in space.parameters.values()])
-        self._surveyed: tuple[int, Indices, Indices] | None = None
+        self._surveys: dict[int, tuple[Indices, Indices]] = {}
 
     def propose(self, n: int, choose: Callable[[], int]) -> list[int]:
         """Up to `n` untried configurations from `choose`, as far as the budget goes."""
@@ -48,11 +50,14 @@ class History:
             insort(self.ranking, (cost, index))
             insort(self._leaders, (cost, index))
 
-    def leader(self) -> tuple[float, int] | None:
-        """The cost and index of the best configuration that still has an untried neighbour."""
-        while self._leaders and self.surrounded(self._leaders[0][1]):
-            del self._leaders[0]
-        return self._leaders[0] if self._leaders else None
+    def leader(self, place: int = 0) -> tuple[float, int] | None:
+        """The cost and index of the best that still has an untried neighbour, or of a runner-up."""
+        while self._leaders:
+            place = min(place, len(self._leaders) - 1)
+            if not self.surrounded(self._leaders[place][1]):
+                return self._leaders[place]
+            del self._leaders[place]
+        return None
 
     def surrounded(self, index: int) -> bool:
         """Whether all that is one change away from `index` has been tried."""
@@ -101,11 +106,13 @@ class History:
 
     def _survey(self, index: int) -> tuple[Indices, Indices]:
         """The neighbours of `index`, and the parameter in which each differs from it."""
-        if self._surveyed is None or self._surveyed[0] != index:
+        if index not in self._surveys:
+            if len(self._surveys) == _SURVEYS_KEPT:
+                self._surveys.clear()
             neighbours = self.space.neighbours(index)
             _, changed = np.nonzero(self.space.codes[neighbours] != self.space.codes[index])
-            self._surveyed = index, neighbours, changed
-        return self._surveyed[1:]
+            self._surveys[index] = neighbours, changed
+        return self._surveys[index]
 
     def _among(self, parameters: Indices) -> NDArray[np.bool_]:
         return np.bincount(parameters, minlength=len(self._radices)) > 0

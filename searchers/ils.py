@@ -27,8 +27,8 @@ class IteratedLocalSearch:
 
     def __post_init__(self) -> None:
         require_share("kick", self.kick)
-        require_count("patience", self.patience)
-        require_count("starts", self.starts)
+        require_count("patience", self.patience, optional=False)
+        require_count("starts", self.starts, optional=False)
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._history = History(space, rng, budget)

@@ -11,6 +11,8 @@ from tunefork.searchers.history import History
 from tunefork.tuner.errors import InputError, require_count, require_share
 from tunefork.tuner.space import Space
 
+_GUIDES = 6
+
 
 @dataclass
 class _Particle:
@@ -24,17 +26,18 @@ class ParticleSwarm:
     """For each parameter, take the swarm's best value, the particle's, a random one, or stay.
 
     The influences are the chances of the first three. Particles move in turn, each from the latest
-    costs, so none waits for the rest. Once every neighbour of the swarm's best is tried, the next
-    best leads, and a particle with nowhere new to go restarts at random.
+    costs, so none waits for the rest. A swarm with one fixed guide collapses onto it, so the guide
+    is drawn from the few best whose neighbours are not used up, and a particle that lands on a
+    tried configuration steps aside. A particle that lags restarts at one of the swarm's best.
     """
 
-    swarm_size: int = 16
+    swarm_size: int = 20
     global_influence: float = 0.6
-    local_influence: float = 0.25
-    random_influence: float = 0.1
+    local_influence: float = 0.3
+    random_influence: float = 0.05
 
     def __post_init__(self) -> None:
-        require_count("swarm_size", self.swarm_size)
+        require_count("swarm_size", self.swarm_size, optional=False)
         for name in ("global_influence", "local_influence", "random_influence"):
             require_share(name, getattr(self, name))
         if round(sum(self._influences), 9) > 1:
@@ -72,11 +75,15 @@ class ParticleSwarm:
         return self.global_influence, self.local_influence, self.random_influence
 
     def _move(self) -> int:
-        history = self._history
+        history, rng, codes = self._history, self._history.rng, self._history.space.codes
         particle = self._swarm.get(history.count % self.swarm_size)
-        if particle is None or (leader := history.leader()) is None:
+        # Squared, so that the very best guides most often.
+        if particle is None or (guide := history.leader(int(_GUIDES * rng.random() ** 2))) is None:
             return history.anywhere()
-        codes = history.space.codes
-        sources = codes[leader[1]], codes[particle.best], history.random_codes()
-        picks = self._thresholds.searchsorted(history.rng.random(codes.shape[1]), side="right")
+        elite = history.ranking[: self.swarm_size]
+        if particle.best_cost > elite[-1][0]:
+            particle.best_cost, particle.best = elite[rng.integers(len(elite))]
+            particle.position = particle.best
+        sources = codes[guide[1]], codes[particle.best], history.random_codes()
+        picks = self._thresholds.searchsorted(rng.random(codes.shape[1]), side="right")
         return history.at(picks.choose([*sources, codes[particle.position]]))

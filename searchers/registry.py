@@ -1,5 +1,6 @@
 """The searchers by name. Other packages add theirs to the entry points `tunefork.searchers`."""
 
+from tunefork.searchers.optuna_sampler import Optuna, is_sampler
 from tunefork.tuner.plugins import Registry, instance_of, require_methods
 from tunefork.tuner.protocols import Searcher
 
@@ -12,12 +13,15 @@ SEARCHERS = Registry(
         "pso": "tunefork.searchers.pso:ParticleSwarm",
         "genetic": "tunefork.searchers.genetic:Genetic",
         "ils": "tunefork.searchers.ils:IteratedLocalSearch",
+        "optuna": "tunefork.searchers.optuna_sampler:Optuna",
     },
 )
 
 
 def as_searcher(given: object) -> Searcher:
-    """The searcher that a name, a spec, a class or an object stands for."""
+    """The searcher that a name, a spec, a class, an object or an Optuna sampler stands for."""
     searcher: Searcher = instance_of(SEARCHERS.parse(given) if isinstance(given, str) else given)
+    if is_sampler(searcher):
+        return Optuna(searcher)
     require_methods(searcher, "searcher", "start", "ask", "tell")
     return searcher

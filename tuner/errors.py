@@ -42,17 +42,17 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}{hint}; known: {', '.join(known) or 'none'}"
 
 
-def require_count(name: str, value: object, minimum: int = 1) -> None:
+def require_count(name: str, value: object, minimum: int = 1, *, optional: bool = True) -> None:
     """Refuse a setting that is given but is not a whole number of at least `minimum`."""
-    if value is None:
+    if value is None and optional:
         return
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
 
 
-def require_positive(name: str, value: object) -> None:
+def require_positive(name: str, value: object, *, optional: bool = True) -> None:
     """Refuse a setting that is given but is not a number above zero."""
-    if value is None:
+    if value is None and optional:
         return
     if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
         raise InputError(f"{name} must be a number above 0, not {value!r}")

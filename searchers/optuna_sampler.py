@@ -1,0 +1,97 @@
+"""Optuna's samplers as searchers. This needs the `optuna` extra."""
+
+import copy
+import warnings
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from tunefork.searchers.history import History
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.space import Space
+
+_SAMPLERS = {"tpe": "TPESampler", "random": "RandomSampler", "nsga2": "NSGAIISampler"}
+
+
+@dataclass
+class Optuna:
+    """Let an Optuna sampler choose a value for each parameter.
+
+    Optuna knows no constraints and repeats itself, so a choice that is invalid or already tried
+    becomes the closest new configuration, and the study hears of that one.
+    """
+
+    sampler: Any = "tpe"
+    """`tpe`, `random` or `nsga2`; or a sampler object, which is copied and keeps its own seed."""
+
+    def __post_init__(self) -> None:
+        if find_spec("optuna") is None:
+            raise InputError("this searcher needs Optuna: pip install 'tunefork[optuna]'")
+        if not is_sampler(self.sampler) and self.sampler not in _SAMPLERS:
+            raise InputError(unknown("sampler", self.sampler, _SAMPLERS))
+
+    def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
+        import optuna
+        from optuna.distributions import CategoricalDistribution, IntDistribution
+
+        self._history = History(space, rng, budget)
+        self._trials: deque[optuna.Trial] = deque()
+        self._distributions: dict[str, Any] = {
+            name: CategoricalDistribution(range(len(values)))
+            if any(isinstance(value, str | bool) for value in values)
+            else IntDistribution(0, len(values) - 1)
+            for name, values in space.parameters.items()
+        }
+        with _quietly():
+            if isinstance(self.sampler, str):
+                kind = getattr(optuna.samplers, _SAMPLERS[self.sampler])
+                sampler = kind(seed=int(rng.integers(2**32)))
+            else:
+                sampler = copy.deepcopy(self.sampler)
+            self._study = optuna.create_study(sampler=sampler)
+
+    def ask(self, n: int) -> Sequence[int]:
+        with _quietly():
+            return self._history.propose(n, self._sample)
+
+    def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
+        with _quietly():
+            for cost in costs:
+                self._study.tell(self._trials.popleft(), cost)
+
+    def _sample(self) -> int:
+        from optuna.trial import TrialState
+
+        trial = self._study.ask(self._distributions)
+        wanted = [trial.params[name] for name in self._distributions]
+        index = self._history.at(np.array(wanted, dtype=np.intp))
+        if (codes := self._history.space.codes[index].tolist()) != wanted:
+            self._study.tell(trial, state=TrialState.FAIL)
+            self._study.enqueue_trial(dict(zip(self._distributions, codes, strict=True)))
+            trial = self._study.ask(self._distributions)
+        self._trials.append(trial)
+        return index
+
+
+def is_sampler(candidate: object) -> bool:
+    return hasattr(candidate, "sample_independent") and not isinstance(candidate, type)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Silence Optuna for a moment, and leave the user's own logging settings as they were."""
+    import optuna
+
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield
+    finally:
+        optuna.logging.set_verbosity(level)
