@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,23 +27,35 @@ class Formula:
 
     A callable receives the parameters that its arguments name. If it has a single argument that
     resembles no parameter, such as `config`, it receives the whole configuration as a dict.
-    `role` says in messages what the value is for.
+    `role` says in messages what the value is for. `derived` names further values that it may use.
     """
 
-    def __init__(self, definition: Dependent, known: Collection[str], role: str) -> None:
+    def __init__(
+        self,
+        definition: Dependent,
+        known: Collection[str],
+        role: str,
+        derived: Mapping[str, "Formula"] | None = None,
+    ) -> None:
+        derived = derived or {}
+        known = [*known, *derived]
         self._definition = definition
         self._whole_argument: str | None = None
         self._by_position: list[str] = []
         self.label = f"{role} {_describe(definition)}"
         if isinstance(definition, str):
-            self.names = _parse(definition).names
+            self._uses = _parse(definition).names
         elif callable(definition):
-            self.names = self._read_signature(definition, known)
+            self._uses = self._read_signature(definition, known)
         else:
-            self.names = []
-        for name in self.names:
+            self._uses = []
+        for name in self._uses:
             if name not in known:
                 raise InputError(f"{self.label}: {unknown('parameter', name, known)}")
+        self._derived = {name: derived[name] for name in self._uses if name in derived}
+        through = [derived[name].names if name in derived else [name] for name in self._uses]
+        self.names: list[str] = list(dict.fromkeys(chain.from_iterable(through)))
+        """The parameters that the value depends on."""
 
     def __call__(self, config: Mapping[str, Any]) -> Any:
         columns = {name: np.full(1, config[name], dtype=object) for name in self.names}
@@ -50,8 +63,9 @@ class Formula:
 
     def over(self, columns: Columns, rows: int) -> Column:
         """The value in each of `rows` configurations, given a column for each of `names`."""
+        derived = {name: formula.over(columns, rows) for name, formula in self._derived.items()}
         try:
-            return self._evaluate(columns, rows)
+            return self._evaluate({**columns, **derived}, rows)
         except Exception as error:
             if rows == 1:
                 raise InputError(self._explain(error, columns)) from error
@@ -69,13 +83,13 @@ class Formula:
         return self._call_on_rows(columns, range(rows))
 
     def _call_on_rows(self, columns: Columns, rows: Collection[int]) -> Column:
-        values = (self._call({name: columns[name][row] for name in self.names}) for row in rows)
+        values = (self._call({name: columns[name][row] for name in self._uses}) for row in rows)
         return np.fromiter(values, dtype=object, count=len(rows))
 
     def _call_on_columns(self, columns: Columns, rows: int) -> Column | None:
         """One call for all rows, if the callable takes arrays and agrees with single calls."""
         try:
-            values = np.asarray(self._call(dict(columns)), dtype=object)
+            values = np.asarray(self._call({n: columns[n] for n in self._uses}), dtype=object)
         except Exception:
             return None
         sample = np.random.default_rng(0).integers(rows, size=_SPOT_CHECKS)

@@ -1,13 +1,12 @@
 """Tuning any Python function: a synthetic landscape, or a program that is no kernel."""
 
-import hashlib
-import inspect
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from numbers import Real
 
+from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formula import Formula
 from tunefork.tuner.measurement import Measurement, Status
@@ -47,11 +46,7 @@ class FunctionBackend:
 
     @property
     def conditions(self) -> Mapping[str, str]:
-        function = inspect.unwrap(self._target.function)
-        code = getattr(function, "__code__", None) or type(function).__call__.__code__
-        constants = [constant for constant in code.co_consts if isinstance(constant, Real | str)]
-        text = repr((code.co_code, code.co_names, constants))
-        return {"function": hashlib.sha256(text.encode()).hexdigest()[:16]}
+        return {"function": digest(self._target.function)}
 
     def fingerprint(self, index: int) -> str:
         return ""

@@ -49,8 +49,8 @@ class Loop:
         self.space = backend.space
         self.rng = np.random.default_rng(seed)
         self.batch = batch
-        self.proposed: dict[int, None] = {}
-        """The distinct indices so far, in the order proposed."""
+        self.proposed: dict[int, int] = {}
+        """The distinct indices so far, each with its position in the order proposed."""
         self.finished_at: dict[int, float] = {}
         """The `clock` at each new measurement."""
         self.halted: StopReason | None = None
@@ -143,7 +143,7 @@ class Loop:
             if index not in self.proposed:
                 if len(self.proposed) == limit:
                     return False
-                self.proposed[index] = None
+                self.proposed[index] = len(self.proposed)
                 if index not in self._memory and index not in self._running:
                     self._backlog.append(index)
         return True
@@ -181,7 +181,7 @@ class Loop:
     def _abandon(self) -> None:
         """Take back the proposals that were not measured, so that a later pass may make them."""
         self._backlog.clear()
-        self.proposed = dict.fromkeys(self.measured())
+        self.proposed = {index: position for position, index in enumerate(self.measured())}
 
 
 @contextmanager

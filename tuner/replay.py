@@ -1,9 +1,9 @@
 """A backend that answers from a recording, with no device."""
 
-import hashlib
 from collections import deque
 from collections.abc import Mapping
 
+from tunefork.tuner.digest import digest
 from tunefork.tuner.measurement import Measurement
 from tunefork.tuner.result import Result
 
@@ -26,7 +26,7 @@ class ReplayBackend:
         return {"device": f"a recording of {self.device}"}
 
     def fingerprint(self, index: int) -> str:
-        return hashlib.sha256(repr(self._measurements[index]).encode()).hexdigest()[:16]
+        return digest(self._measurements[index])
 
     def submit(self, index: int) -> None:
         self._submitted.append(index)

@@ -8,7 +8,9 @@ import typer
 from tunefork.cli.common import messages
 from tunefork.cli.compare import Peers, compare
 from tunefork.cli.export import export
+from tunefork.cli.listing import devices, kernels
 from tunefork.cli.show import show
+from tunefork.cli.tune import tune
 from tunefork.tuner.errors import InputError, TuningError
 
 app = typer.Typer(
@@ -17,6 +19,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(devices)
+app.command()(kernels)
+app.command()(tune)
 app.command()(show)
 app.command()(compare)
 app.command()(export)

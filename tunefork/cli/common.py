@@ -7,9 +7,11 @@ import msgspec
 import typer
 from rich.console import Console
 
+from tunefork.progress import standard_error
+
 # Names come from users' files, so square brackets and colons in them are never markup.
 results = Console(markup=False, emoji=False, highlight=False)
-messages = Console(markup=False, emoji=False, highlight=False, stderr=True)
+messages = standard_error()
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
 

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from tunefork.tuner.errors import InputError, unknown
-from tunefork.tuner.formats import csv_reading, kernel_tuner, ktt, saved, t4
+from tunefork.tuner.formats import csv_reading, journal_records, kernel_tuner, ktt, saved, t4
 from tunefork.tuner.result import Result
 
 MAX_BYTES = 1 << 30
@@ -103,6 +103,8 @@ def _recognise(data: bytes, name: str) -> list[Result]:
     start = text.lstrip()[:1]
     if not start:
         raise InputError("it is empty")
+    if journal_records.is_journal(text):
+        return journal_records.read_results(text)
     if start not in "{[":
         return [csv_reading.read(text, name)]
     try:

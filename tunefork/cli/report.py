@@ -1,0 +1,145 @@
+"""A result for people, and for programs."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from tunefork.cli.common import results as out
+from tunefork.progress import RATE_UNITS, describe_cost
+from tunefork.tuner.formula import describe_config
+from tunefork.tuner.measurement import Measurement
+from tunefork.tuner.result import ModelReport, Result
+
+_MESSAGE_LINES = 6
+
+
+def print_result(result: Result, top: int = 10) -> None:
+    """The top configurations, the failures by cause, the model's record, and the winner."""
+    _line(_heading(result), style="bold")
+    if result.ranking:
+        _print_ranking(result, top)
+    for status, failed in result.failures.items():
+        _line(f"\n{len(failed):,} {status}, such as {describe_config(failed[0].config)}", "red")
+        for line in failed[0].message.splitlines()[:_MESSAGE_LINES]:
+            _line(f"  {line}")
+    if result.model:
+        _print_model(result.model)
+    for note in result.notes:
+        _line(f"\n{note}", style="yellow")
+    if result.ranking:
+        _print_winner(result)
+
+
+def summary(result: Result, top: int = 10) -> dict[str, Any]:
+    won = bool(result.ranking)
+    return {
+        "name": result.name,
+        "device": result.device,
+        "details": result.details,
+        "searcher": result.searcher,
+        "seed": result.seed,
+        "batch": result.batch,
+        "stop_reason": result.stop_reason,
+        "seconds": result.seconds,
+        "space": len(result.space),
+        "measured": len(result.measurements),
+        "verified": result.verified,
+        "best": _plain(result.best) if won else None,
+        "interval_ms": result.interval if won else None,
+        "ties": [m.config for m in result.ties] if won else [],
+        "speedup": result.speedup if won else None,
+        "top": [_plain(m) for m in result.ranking[:top]],
+        "failures": {
+            str(status): {
+                "count": len(failed),
+                "config": failed[0].config,
+                "message": failed[0].message,
+            }
+            for status, failed in result.failures.items()
+        },
+        "model": asdict(result.model) if result.model else None,
+        "notes": result.notes,
+    }
+
+
+def _plain(m: Measurement) -> dict[str, Any]:
+    return {
+        "config": m.config,
+        "status": m.status,
+        "time_ms": m.time_ms,
+        "cost": m.cost,
+        "metrics": m.metrics,
+    }
+
+
+def _line(text: str, style: str = "") -> None:
+    out.print(text, style=style, soft_wrap=True)
+
+
+def _heading(result: Result) -> str:
+    heading = f"{result.name} on {result.device}" if result.device else result.name
+    heading += f": {len(result.measurements):,} of {len(result.space):,} configurations"
+    if result.searcher:
+        heading += f" by {result.searcher} (seed {result.seed})"
+    if result.seconds:
+        heading += f" in {result.seconds:,.1f} s"
+    if result.stop_reason not in ("", "budget", "exhausted"):
+        heading += f"; stopped: {result.stop_reason}"
+    return heading
+
+
+def _print_ranking(result: Result, top: int) -> None:
+    """One column a configuration would not fit a terminal, so each row says how it differs."""
+    best, ties = result.best, result.ties
+    rates = [rate for rate in RATE_UNITS if rate in best.metrics]
+    timed = best.cost == best.time_ms
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for title in ["", "ms" if timed else "cost", *(RATE_UNITS[rate] for rate in rates), ""]:
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("configuration (the rest as they differ from the first)", overflow="fold")
+    for place, m in enumerate(result.ranking[:top], start=1):
+        shown = {n: v for n, v in m.config.items() if m is best or v != best.config[n]}
+        figures = [f"{m.metrics[rate]:,.1f}" if rate in m.metrics else "" for rate in rates]
+        mark = (
+            "tie" if m in ties else "once" if result.finalists and m not in result.finalists else ""
+        )
+        table.add_row(str(place), f"{m.cost:.4g}", *figures, mark, describe_config(shown))
+    out.print()
+    out.print(table)
+
+
+def _print_model(model: ModelReport) -> None:
+    figures = []
+    if model.relative_error is not None:
+        figures.append(f"median error {model.relative_error:.1%}")
+    if model.rank_correlation is not None:
+        figures.append(f"rank correlation {model.rank_correlation:.2f}")
+    record = f"{', '.join(figures)} on the validation share" if figures else "not validated"
+    _line(f"\nModel {model.name}: {record}", style="bold")
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("predicted", justify="right")
+    table.add_column("measured", justify="right")
+    for chosen in model.predictions:
+        measured = "failed" if chosen.measured is None else f"{chosen.measured:.4g}"
+        table.add_row(f"{chosen.predicted:.4g}", measured)
+    out.print(table)
+
+
+def _print_winner(result: Result) -> None:
+    verdict = f"\nWinner: {describe_cost(result.best)}"
+    if result.interval:
+        verdict += " (95% interval {:.4g} to {:.4g} ms)".format(*result.interval)
+    _line(verdict, style="bold green")
+    if ties := result.ties:
+        _line(f"It ties with {len(ties)} more, not shown to be over {result.margin:.0%} slower.")
+    if result.speedup is not None:
+        tied = result.baseline in [m.config for m in (result.best, *ties)]
+        _line(
+            "It is no real speed-up on the baseline."
+            if tied
+            else f"It is {result.speedup:.2f} times as fast as the baseline."
+        )
+    for name, value in result.best.config.items():
+        _line(f"#define {name} {int(value) if isinstance(value, bool) else value}")

@@ -1,0 +1,139 @@
+"""`tunefork tune`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import platformdirs
+import typer
+
+from tunefork.cli.common import AsJson, print_json, results
+from tunefork.tuner.errors import InputError, TuningError, unknown
+
+if TYPE_CHECKING:
+    from tunefork.tuner.problem import Problem
+    from tunefork.tuner.result import Result, Results
+
+_INTERRUPTED = 130
+
+
+def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        *names, help=help_text, rich_help_panel=panel, show_default=False
+    )
+    return option
+
+
+def tune(
+    target: Annotated[str, typer.Argument(help="A built-in kernel, or a recording to replay.")],
+    size: Annotated[str | None, _option("Kernel", "Such as m=256,n=256,k=256.")] = None,
+    precision: Annotated[str | None, _option("Kernel", "Such as float32, the default.")] = None,
+    space: Annotated[str | None, _option("Kernel", "One that `tunefork kernels` lists.")] = None,
+    searcher: Annotated[str | None, _option("Search", "Such as pso, or pso:swarm_size=16.")] = None,
+    budget: Annotated[int | None, _option("Search", "How many configurations to try.")] = None,
+    fraction: Annotated[float | None, _option("Search", "The same, as a share.")] = None,
+    seconds: Annotated[float | None, _option("Search", "How long to search.")] = None,
+    seed: Annotated[int | None, _option("Search", "Fixes the search.")] = None,
+    batch: Annotated[int | None, _option("Search", "Proposals in flight.")] = None,
+    model: Annotated[str | None, _option("Search", "linear or mlp, after the search.")] = None,
+    top: Annotated[int | None, _option("Search", "How many predictions to measure.")] = None,
+    device: Annotated[str | None, _option("Measuring", "An index, or part of a name.")] = None,
+    timeout: Annotated[float | None, _option("Measuring", "Seconds to compile or launch.")] = None,
+    runs: Annotated[int | None, _option("Measuring", "A fixed number of timings.")] = None,
+    cold_cache: Annotated[
+        bool, _option("Measuring", "Flush before each launch.", "--cold-cache")
+    ] = False,
+    baseline: Annotated[str | None, _option("Measuring", "Such as WGS=64,WPT=1.")] = None,
+    journal: Annotated[Path | None, _option("Files", "By default, in your state folder.")] = None,
+    fresh: Annotated[bool, _option("Files", "Do not resume from the journal.", "--fresh")] = False,
+    output: Annotated[
+        Path | None, _option("Files", "Save the result here.", "--output", "-o")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the best configuration of a kernel."""
+    from tunefork import Final, Journal, Result, Timing, api
+
+    problem = _open(target, size, precision, space)
+    if journal is None and not isinstance(problem, Result):
+        journal = _default_journal(target, problem)
+    if output and output.is_dir():
+        raise InputError(f"--output {output} is a folder")
+    try:
+        result = api.tune(
+            problem,
+            searcher=searcher,
+            budget=budget,
+            fraction=fraction,
+            seconds=seconds,
+            seed=seed,
+            batch=batch,
+            model=model,
+            top=top,
+            device=device,
+            timeout=timeout,
+            runs=runs,
+            timing=Timing(cold_cache=cold_cache),
+            final=Final(baseline=_assignments("--baseline", baseline) if baseline else None),
+            journal=journal and Journal(journal, fresh),
+            progress=True,
+        )
+    except TuningError as error:
+        if error.result is not None:
+            _report(error.result, output, as_json)
+        raise
+    if _report(result, output, as_json) == "interrupted":
+        raise typer.Exit(_INTERRUPTED)
+
+
+def _open(
+    target: str, size: str | None, precision: str | None, space: str | None
+) -> Problem | Result:
+    from tunefork import load
+    from tunefork.kernels.catalogue import FAMILIES
+
+    if target in FAMILIES:
+        return FAMILIES[target].problem(_assignments("--size", size or ""), precision, space)
+    if not Path(target).exists():
+        raise InputError(f"{unknown('kernel', target, FAMILIES)}; nor is it a file")
+    if size or precision or space:
+        raise InputError("--size, --precision and --space are for built-in kernels")
+    return load(target)
+
+
+def _assignments(option: str, text: str) -> dict[str, int]:
+    pairs = re.split(r"[,;\s]+", re.sub(r"\s*=\s*", "=", text))
+    values = {}
+    for pair in filter(None, pairs):
+        if not (match := re.fullmatch(r"(\w+)=(-?[0-9]{1,18})", pair)):
+            raise InputError(
+                f"{option} takes name=integer pairs, such as m=256,n=256; not {pair!r}"
+            )
+        if match[1] in values:
+            raise InputError(f"{option} gives {match[1]} twice")
+        values[match[1]] = int(match[2])
+    return values
+
+
+def _default_journal(name: str, problem: Problem) -> Path:
+    stem = "-".join([name, *map(str, problem.details.values())])
+    return platformdirs.user_state_path("tunefork") / "journals" / f"{stem}.jsonl"
+
+
+def _report(outcome: Result | Results, output: Path | None, as_json: bool) -> str:
+    """Show the outcome before saving it, which may fail. Returns why the last search stopped."""
+    from tunefork import Result
+    from tunefork.cli.report import print_result, summary
+
+    each = [outcome] if isinstance(outcome, Result) else list(outcome.values())
+    if as_json:
+        print_json(summary(outcome) if isinstance(outcome, Result) else list(map(summary, each)))
+    else:
+        for result in each:
+            print_result(result)
+            results.print()
+    if output and any(result.measurements for result in each):
+        outcome.save(output)
+    return each[-1].stop_reason

@@ -1,0 +1,101 @@
+"""A problem as it stands on one device, before any process starts."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tunefork.tuner.arguments import Array, Output, Written, array_of
+from tunefork.tuner.device.data import call_reference
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.limits import narrow, require_support
+from tunefork.tuner.digest import digest
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.planner import Planner
+from tunefork.tuner.problem import Launch, Problem
+from tunefork.tuner.source import define_line
+
+
+class Job:
+    """The space that fits the device, the outputs, and what they are checked against."""
+
+    def __init__(self, problem: Problem, device: Device) -> None:
+        self.problem, self.device = problem, device
+        self.planner = Planner(problem)
+        require_support(self.planner, device)
+        self.space = narrow(problem.space, self.planner, device)
+        self.outputs = {
+            slot: buffer
+            for slot, buffer in enumerate(self.planner.buffers)
+            if isinstance(buffer, Written)
+        }
+        self.data_bytes = sum(array_of(buffer).nbytes for buffer in self.planner.buffers)
+        if problem.reference is not None and not self.outputs:
+            raise InputError(f"{problem.name} has a reference, but no Output or InOut to check")
+        self.verified = problem.reference is not None or any(
+            output.expected is not None or output.check for output in self.outputs.values()
+        )
+
+    @cached_property
+    def expected(self) -> dict[Written, Array]:
+        """The answers that are known without a device."""
+        given = {o: o.expected for o in self.outputs.values() if o.expected is not None}
+        reference = self.problem.reference
+        return (call_reference(reference, self.planner) if callable(reference) else {}) | given
+
+    @cached_property
+    def reference(self) -> "Job | None":
+        """The reference kernel as a job of its own, whose outputs stand for ours in order."""
+        launch = self.problem.reference
+        if not isinstance(launch, Launch):
+            return None
+        unchecked = {a: type(a)(a.array) for a in launch.arguments if isinstance(a, Written)}
+        if len(unchecked) != len(self.outputs):
+            raise InputError(
+                f"the reference {launch.name} has {len(unchecked)} Output and InOut arguments, "
+                f"and {self.problem.name} has {len(self.outputs)}"
+            )
+        ours = [output for output in self.outputs.values() if output in unchecked]
+        in_order = ours if len(ours) == len(unchecked) else list(unchecked)
+        arguments = [unchecked[a] if isinstance(a, Written) else a for a in launch.arguments]
+        problem = replace(
+            self.problem,
+            # It may share the source, which needs some value for each parameter.
+            space=self.space.subset(np.arange(1)),
+            arguments=[unchecked[output] for output in in_order],
+            launches=[replace(launch, arguments=arguments)],
+            global_size=None,
+            local_size=None,
+            groups=None,
+            reference=None,
+            local_memory=0,
+        )
+        return Job(problem, self.device)
+
+    @cached_property
+    def conditions(self) -> dict[str, str]:
+        """What all of the job's measurements depend on, beside each configuration's plan."""
+        checks = [(self.expected.get(o), o.rtol, o.atol, o.check) for o in self.outputs.values()]
+        # Source that is generated shows only in the plans.
+        listed = [launch for launch in self.planner.fixed_launches if not launch.generated]
+        return {
+            "device": self.device.name,
+            "driver": f"{self.device.platform} {self.device.driver}",
+            "source": digest([launch.bare_program({}).source for launch in listed]),
+            "options": " ".join(self.planner.programs.options),
+            "inputs": digest([_content(buffer) for buffer in self.planner.buffers]),
+            "expected outputs": digest(checks, self.reference and self.reference._identity()),
+        }
+
+    def _identity(self) -> object:
+        """A reference's plan, less the parameter values that it was only lent."""
+        (step,) = self.planner.plan(self.space[0])
+        lent = {define_line(name, value) for name, value in self.space[0].items()}
+        lines = [line for line in step.program.source.splitlines() if line not in lent]
+        return lines, step.kernel, step.operands, self.conditions["inputs"]
+
+
+def _content(buffer: Array | Written) -> object:
+    if isinstance(buffer, Output):
+        return buffer.array.shape, buffer.array.dtype  # its values never reach the kernel
+    return array_of(buffer)

@@ -1,0 +1,65 @@
+"""Leaving out, before the search, what a device cannot run."""
+
+import numpy as np
+
+from tunefork.tuner.arguments import Array, Written, array_of
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.errors import DeviceError, InputError
+from tunefork.tuner.formula import Formula
+from tunefork.tuner.planner import Planner
+from tunefork.tuner.space import Space
+
+
+def narrow(space: Space, planner: Planner, device: Device) -> Space:
+    """The configurations whose work-groups and local memory fit the device."""
+    declared = _table(space, planner.local_memory)[:, 0]
+    group_fits = np.ones(len(space), dtype=bool)
+    memory_fits = declared <= device.local_memory
+    for launch in planner.fixed_launches:
+        if launch.local_size:
+            sides = np.hstack([_table(space, size) for size in launch.local_size])
+            group_fits &= sides.prod(axis=1) <= device.max_work_group
+            group_fits &= (sides[:, :3] <= device.max_work_items[: sides.shape[1]]).all(axis=1)
+        passed = sum(_table(space, nbytes)[:, 0] for nbytes in launch.local_arguments)
+        memory_fits &= declared + passed <= device.local_memory
+    fits = group_fits & memory_fits
+    if not fits.any():
+        limits = {
+            f"{device.max_work_group:,} work-items a group": group_fits,
+            f"{device.local_memory:,} bytes of local memory": memory_fits,
+        }
+        broken = " and ".join(limit for limit, kept in limits.items() if not kept.all())
+        raise InputError(
+            f"the space is empty on {device.name}: no configuration is within its {broken}"
+        )
+    return space if fits.all() else space.subset(fits)
+
+
+def _table(space: Space, formula: Formula) -> Array:
+    """A row for each configuration; zeros where the value cannot be known before planning."""
+    try:
+        values, combination = space.evaluate(formula)
+        return np.array([np.ravel(value) for value in values], dtype=float)[combination]
+    except (TypeError, ValueError):
+        return np.zeros((len(space), 1))
+
+
+def require_support(planner: Planner, device: Device) -> None:
+    """Refuse arrays that the device has no type or no room for."""
+    needed = 0
+    for buffer in planner.buffers:
+        array = array_of(buffer)
+        if array.dtype in (np.float64, np.complex128) and not device.fp64:
+            raise DeviceError(f"{device.name} has no double precision, which {array.dtype} needs")
+        if array.nbytes > device.max_allocation:
+            raise DeviceError(
+                f"an array of {array.nbytes:,} bytes is too large for {device.name}, which "
+                f"allocates at most {device.max_allocation:,} at once"
+            )
+        # What is written is kept three times: as it starts, as it ends, and as it should end.
+        needed += array.nbytes * (3 if isinstance(buffer, Written) else 1)
+    if needed > device.global_memory:
+        raise DeviceError(
+            f"the arrays and their copies for checking take {needed:,} bytes, and "
+            f"{device.name} has {device.global_memory:,}"
+        )

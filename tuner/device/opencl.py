@@ -1,0 +1,149 @@
+"""The OpenCL runtime."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from tunefork.tuner.arguments import Array
+from tunefork.tuner.device.discovery import Device, opencl_devices
+from tunefork.tuner.device.runtime import Binary, Event, Kernel, Memory, Module, RuntimeFault
+from tunefork.tuner.errors import unknown
+from tunefork.tuner.plan import LocalBytes, Program
+
+_LEAST_CACHE_BYTES = 256 << 20
+
+
+@contextmanager
+def _faults(doing: str = "") -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise RuntimeFault(f"{doing}{error}") from None
+
+
+class OpenCLRuntime:
+    @_faults()
+    def __init__(self, device: Device) -> None:
+        self._limits = device
+        self._device = opencl_devices()[device.index]
+        self._context = cl.Context([self._device])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._queue = cl.CommandQueue(self._context, properties=profiling)
+        self.alignment = self._device.mem_base_addr_align // 8
+        # NVIDIA reports its first-level caches here, and not the far larger second.
+        reported = 2 * self._device.global_mem_cache_size
+        self.cache_bytes = min(max(reported, _LEAST_CACHE_BYTES), device.max_allocation // 8 * 4)
+
+    @_faults()
+    def compile(self, program: Program) -> Binary:
+        module = self.load(program, None)
+        names = {kernel.function_name: _argument_names(kernel) for kernel in module.all_kernels()}
+        # Asked for a binary, PoCL generates code for any work-group size, which it then never uses.
+        code = None if self._limits.kind == "cpu" else bytes(module.binaries[0])
+        return Binary(code, names)
+
+    def load(self, program: Program, binary: Binary | None) -> Module:
+        if binary and binary.code:
+            with _faults():
+                module = cl.Program(self._context, [self._device], [binary.code])
+                return module.build(_options(program))
+        try:
+            return cl.Program(self._context, program.source).build(_options(program))
+        except cl.Error as error:
+            raise RuntimeFault(_compiler_messages(str(error))) from None
+
+    @_faults()
+    def bind(
+        self,
+        module: Module,
+        name: str,
+        arguments: Sequence[Any],
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...] | None,
+    ) -> Kernel:
+        if name not in (known := module.kernel_names.split(";")):
+            raise RuntimeFault(unknown("kernel", name, known))
+        kernel = cl.Kernel(module, name)
+        if kernel.num_args != len(arguments):
+            raise RuntimeFault(f"{name} takes {kernel.num_args} arguments, not {len(arguments)}")
+        for position, argument in enumerate(arguments):
+            with _faults(f"arguments[{position}] does not fit the type that {name} declares: "):
+                local = isinstance(argument, LocalBytes)
+                value: Any = cl.LocalMemory(argument.nbytes) if local else argument
+                kernel.set_arg(position, value)
+        # Some drivers abort, rather than fail the launch.
+        used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._device)
+        if used > self._limits.local_memory:
+            raise RuntimeFault(
+                f"{name} needs {used:,} bytes of local memory, and the device has "
+                f"{self._limits.local_memory:,}"
+            )
+        return kernel, global_size, local_size
+
+    def launch(self, kernel: Kernel) -> Event:
+        try:
+            return cl.enqueue_nd_range_kernel(self._queue, *kernel)
+        except cl.Error as error:
+            raise RuntimeFault(f"{error} (global size {kernel[1]}, local {kernel[2]})") from None
+
+    @_faults()
+    def elapsed_ms(self, event: Event) -> float:
+        event.wait()
+        return float(event.profile.end - event.profile.start) / 1e6
+
+    @_faults()
+    def allocate(self, nbytes: int) -> Memory:
+        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+
+    @_faults()
+    def view(self, memory: Memory, offset: int, nbytes: int) -> Memory:
+        return memory.get_sub_region(offset, nbytes)
+
+    @_faults()
+    def write(self, memory: Memory, data: Array, offset: int = 0) -> None:
+        cl.enqueue_copy(self._queue, memory, data, dst_offset=offset)
+
+    @_faults()
+    def read(self, memory: Memory, nbytes: int, offset: int = 0) -> Array:
+        data = np.empty(nbytes, np.uint8)
+        cl.enqueue_copy(self._queue, data, memory, src_offset=offset)
+        return data
+
+    @_faults()
+    def copy(self, target: Memory, source: Memory, nbytes: int) -> None:
+        cl.enqueue_copy(self._queue, target, source, byte_count=nbytes)
+
+    @_faults()
+    def fill(self, memory: Memory, byte: int, nbytes: int) -> None:
+        pattern = np.full(4 if nbytes % 4 == 0 else 1, byte, np.uint8)
+        cl.enqueue_fill_buffer(self._queue, memory, pattern, 0, nbytes)
+
+
+def _options(program: Program) -> list[str]:
+    return [*map(_quoted, program.options), "-cl-kernel-arg-info"]
+
+
+def _quoted(option: str) -> str:
+    """Drivers get the options as one line, and split it at spaces outside quotes."""
+    if " " not in option:
+        return option
+    return f'-I "{option[2:]}"' if option.startswith("-I") else f'"{option}"'
+
+
+def _argument_names(kernel: cl.Kernel) -> list[str]:
+    try:
+        name = cl.kernel_arg_info.NAME
+        return [str(kernel.get_arg_info(position, name)) for position in range(kernel.num_args)]
+    except cl.Error:
+        return []
+
+
+def _compiler_messages(report: str) -> str:
+    """The compiler's own words, without pyopencl's wrapping or a temporary file's name."""
+    log = re.search(r"Build on <.*?>:\s*(.*?)\s*\(options: ", report, re.DOTALL)
+    text = log[1] if log and log[1] else report
+    return re.sub(r"\S*tempfile_\w+\.cl", "<kernel>", text)

@@ -1,0 +1,34 @@
+"""The program that a worker process runs: answer the parent's requests until it goes away."""
+
+import importlib
+import resource
+import sys
+from multiprocessing.connection import Connection
+
+from tunefork.tuner.device.bench import Bench
+from tunefork.tuner.device.runtime import RuntimeFault
+from tunefork.tuner.device.worker import Reply
+
+
+def serve(connection: "Connection[object, tuple[str, tuple[object, ...]]]") -> None:
+    runtime_name, (device, data) = connection.recv()
+    module, _, name = runtime_name.partition(":")
+    try:
+        runtime = getattr(importlib.import_module(module), name)(device)
+        bench = Bench(runtime, device, data)  # type: ignore[arg-type]
+    except RuntimeFault as fault:
+        connection.send((Reply.BROKEN, str(fault)))
+        return
+    connection.send((Reply.DONE, None))
+    while True:
+        method, arguments = connection.recv()
+        try:
+            connection.send((Reply.DONE, getattr(bench, method)(*arguments)))
+        except RuntimeFault as fault:
+            connection.send((Reply.REFUSED if bench.healthy() else Reply.BROKEN, str(fault)))
+
+
+if __name__ == "__main__":
+    # Crashes are expected here, and must not litter the user's folder with core files.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,89 @@
+"""Starting worker processes so that none outlives the run, and no file of theirs does."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import tunefork
+from tunefork.tuner.device import janitor
+from tunefork.tuner.errors import TuningError
+
+Process = subprocess.Popen[bytes]
+
+
+class Workshop:
+    """A scratch folder, and a janitor process that holds the only lasting claim on both."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-I", "-S", janitor.__file__, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            bufsize=0,
+        )
+        assert self._janitor.stdout
+        if not (line := self._janitor.stdout.readline()):
+            self.close()
+            raise TuningError("cannot make a temporary folder; point TMPDIR at one with room")
+        self.folder = Path(os.fsdecode(line.removesuffix(b"\n")))
+
+    def start(self, socket: int, log: Path) -> Process:
+        """A worker in a session of its own, where the terminal's Ctrl-C does not reach it."""
+        with log.open("ab") as output:
+            process = subprocess.Popen(
+                # -P keeps the user's folder, which may hold a `numpy.py`, off the path.
+                [sys.executable, "-P", "-m", "tunefork.tuner.device.serve", str(socket)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[socket],
+                env=self._environment(),
+                start_new_session=True,
+            )
+        self._tell_janitor(process.pid)
+        return process
+
+    def end(self, process: Process) -> None:
+        """Kill a worker, with any linker that it started."""
+        signal_group(process, signal.SIGKILL)
+        self._tell_janitor(-process.pid)
+        process.wait()
+
+    def close(self) -> None:
+        self._tell_janitor(0)
+        self._janitor.communicate()
+
+    def _tell_janitor(self, pid: int) -> None:
+        assert self._janitor.stdin
+        with self._lock, suppress(BrokenPipeError, ValueError):
+            self._janitor.stdin.write(b"%d\n" % pid)
+
+    def _environment(self) -> dict[str, str]:
+        # The workers share the drivers' caches: the runner then loads a binary in milliseconds.
+        caches = {name: str(self.folder / name) for name in ("CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
+        package_root = str(Path(tunefork.__file__).parent.parent)
+        path = [entry for entry in (os.environ.get("PYTHONPATH"), package_root) if entry]
+        return {
+            **caches,
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(path),
+            "TMPDIR": str(self.folder),
+            "PYOPENCL_NO_CACHE": "1",
+            "PYOPENCL_BUILD_OPTIONS": "",
+            "PYTHONWARNINGS": "ignore",
+            "OPENBLAS_NUM_THREADS": "1",
+        }
+
+
+def signal_group(process: Process, number: signal.Signals) -> None:
+    # Once a process has been waited for, its id may be somebody else's.
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, number)

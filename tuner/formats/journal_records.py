@@ -1,0 +1,191 @@
+"""The journal's format: JSON Lines, one record a line. docs/formats.md describes it."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.formats.saved import StoredMeasurement, restore
+from tunefork.tuner.formula import Config, Value
+from tunefork.tuner.result import TIE_MARGIN, ModelReport, Result
+from tunefork.tuner.space import Space
+
+logger = logging.getLogger(__name__)
+
+FORMAT = "tunefork-journal"
+VERSION = 1
+_OPENING = f'{{"record":"start","format":"{FORMAT}"'
+
+
+class _Record(msgspec.Struct, tag_field="record", omit_defaults=True, kw_only=True):
+    """Records carry their run's id, since runs that share a journal interleave."""
+
+
+class Start(_Record, tag="start"):
+    format: str
+    version: int
+    run: str
+    name: str
+    device: str
+    conditions: dict[str, str]
+    parameters: dict[str, tuple[Value, ...]]
+    searcher: str
+    seed: int
+    batch: int
+    timeout: float | None = None
+    verified: bool = True
+    details: dict[str, Value] = {}
+    fresh: bool = False
+    """Earlier runs under the same conditions no longer count."""
+    stale: tuple[str, ...] = ()
+    """The fingerprints of earlier measurements that this run found to be of other code."""
+
+
+class Measured(_Record, tag="measurement"):
+    run: str
+    position: int
+    """In the order proposed."""
+    fingerprint: str
+    measurement: StoredMeasurement
+
+
+class Retimed(_Record, tag="final"):
+    run: str
+    fingerprint: str
+    """Of who was in the final."""
+    finalists: tuple[StoredMeasurement, ...]
+
+
+class End(_Record, tag="end"):
+    run: str
+    stop_reason: str
+    seconds: float
+    rejected: tuple[StoredMeasurement, ...] = ()
+    baseline: Config | None = None
+    margin: float = TIE_MARGIN
+    model: ModelReport | None = None
+    notes: tuple[str, ...] = ()
+
+
+Record = Start | Measured | Retimed | End
+
+
+class _Versioned(msgspec.Struct):
+    version: int = VERSION
+
+
+@dataclass
+class Run:
+    """The records of one call."""
+
+    start: Start
+    measured: list[Measured] = field(default_factory=list)
+    retimed: Retimed | None = None
+    end: End | None = None
+
+
+def is_journal(text: str) -> bool:
+    """Whether it begins like a journal, though its first line may be torn."""
+    first, _, rest = text[:1000].lstrip().partition("\n")
+    torn = _OPENING.startswith(first.strip()) and (not rest or rest.startswith('{"record"'))
+    return torn or (first.startswith("{") and f'"{FORMAT}"' in first[:100])
+
+
+def read_runs(text: str) -> list[Run]:
+    """The runs in a journal's text. A damaged line costs only itself."""
+    decoder = msgspec.json.Decoder(Record)
+    runs: dict[str, Run] = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            if FORMAT in line:
+                _require_version(msgspec.json.decode(line, type=_Versioned).version)
+            record = decoder.decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            logger.warning("line %d of the journal is damaged, and is skipped: %s", number, error)
+            continue
+        match record:
+            case Start():
+                runs[record.run] = Run(record)
+            case _ if record.run not in runs:
+                logger.warning(
+                    "line %d of the journal is of an unknown run, and is skipped", number
+                )
+            case Measured():
+                runs[record.run].measured.append(record)
+            case Retimed():
+                runs[record.run].retimed = record
+            case End():
+                runs[record.run].end = record
+    return list(runs.values())
+
+
+def _require_version(version: int) -> None:
+    if version != VERSION:
+        raise InputError(f"it has journal version {version}, and this tunefork reads {VERSION}")
+
+
+def lineage(runs: Iterable[Run], name: str, conditions: Mapping[str, str]) -> list[Run]:
+    """The runs whose measurements a run of this problem under these conditions may use."""
+    found: list[Run] = []
+    for run in runs:
+        if run.start.name == name and run.start.conditions == conditions:
+            found = [run] if run.start.fresh else [*found, run]
+    return found
+
+
+def read_results(text: str) -> list[Result]:
+    """Each problem in a journal as its latest run knew it, the latest problem last."""
+    runs = read_runs(text)
+    results: dict[str, Result] = {}
+    for position, run in reversed(list(enumerate(runs))):
+        if run.start.name not in results:
+            earlier = lineage(runs[: position + 1], run.start.name, run.start.conditions)
+            if result := _as_result(earlier):
+                results[result.name] = result
+    return list(reversed(results.values()))
+
+
+def _as_result(runs: Sequence[Run]) -> Result | None:
+    start, end, retimed = runs[-1].start, runs[-1].end, runs[-1].retimed
+    searches = list(dict.fromkeys((run.start.searcher, run.start.seed) for run in runs))
+    stale = set(start.stale)
+    entries = {
+        frozenset(record.measurement.config.items()): (
+            (searches.index((run.start.searcher, run.start.seed)), record.position),
+            record.measurement,
+        )
+        for run in runs
+        for record in run.measured
+        if record.fingerprint not in stale and _fits(record.measurement.config, start.parameters)
+    }
+    if not entries:
+        return None
+    measurements = [restore(stored) for _, stored in sorted(entries.values(), key=lambda e: e[0])]
+    end = end or End(run=start.run, stop_reason="incomplete", seconds=0)
+    return Result(
+        start.name,
+        Space.from_configurations([m.config for m in measurements], start.parameters),
+        measurements,
+        device=start.device,
+        searcher=start.searcher,
+        seed=start.seed,
+        batch=start.batch,
+        stop_reason=end.stop_reason,
+        seconds=end.seconds,
+        verified=start.verified,
+        details=start.details,
+        notes=end.notes,
+        model=end.model,
+        finalists=list(map(restore, retimed.finalists)) if retimed else [],
+        rejected=list(map(restore, end.rejected)),
+        baseline=end.baseline,
+        margin=end.margin,
+    )
+
+
+def _fits(config: Config, parameters: Mapping[str, Sequence[Value]]) -> bool:
+    return config.keys() == parameters.keys() and all(config[n] in parameters[n] for n in config)

@@ -1,0 +1,129 @@
+"""The text that the compiler gets: defines, source files and what they include."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tunefork.tuner.digest import digest
+from tunefork.tuner.errors import InputError, closest
+from tunefork.tuner.expression import Expression
+from tunefork.tuner.formula import Dependent, Formula, Value
+from tunefork.tuner.plan import Program
+
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
+_FILE_NAME = re.compile(r"[^\n;{}]+\.(cl|cu|c|h)")
+
+
+def define_line(name: str, value: object) -> str:
+    if not isinstance(name, str) or not _IDENTIFIER.fullmatch(name):
+        raise InputError(f"{name!r} cannot be the name of a #define")
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, Value):
+        raise InputError(f"{name} is {value!r}, but a #define is an int, float, bool or string")
+    text = str(int(value) if isinstance(value, bool) else value)
+    if "\n" in text or "\r" in text or text.rstrip().endswith("\\"):
+        raise InputError(f"{name}={value!r} has a line break or a trailing backslash")
+    return f"#define {name} {text}"
+
+
+def define_formulas(
+    defines: Mapping[str, Dependent], parameters: Collection[str], earlier: Mapping[str, Formula]
+) -> dict[str, Formula]:
+    """`earlier` and `defines` together. Each define may use those before it."""
+    formulas = dict(earlier)
+    for name, definition in defines.items():
+        if isinstance(definition, str) and _is_token(definition, [*parameters, *formulas]):
+            define_line(name, definition)
+            definition = repr(definition)
+        elif not callable(definition):
+            define_line(name, definition)
+        formulas[name] = Formula(definition, parameters, f"define {name} =", formulas)
+    return formulas
+
+
+def _is_token(text: str, known: Collection[str]) -> bool:
+    """Whether a define is meant for the compiler as it stands, like `float` or `1.0f`."""
+    try:
+        names = Expression(text).names
+    except InputError:
+        return True
+    return bool(names) and not any(closest(name, known) for name in names)
+
+
+def split_options(options: Sequence[str] | str) -> list[str]:
+    """Options one by one, followed by those in the environment."""
+    texts = [options] if isinstance(options, str) else list(options)
+    texts.append(os.environ.get("TUNEFORK_BUILD_OPTIONS", ""))
+    try:
+        return [option for text in texts for option in shlex.split(text)]
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"cannot read the compiler options {texts}: {error}") from None
+
+
+class Programs:
+    """Puts programs together. Each file is read once, so an edit mid-run changes no source."""
+
+    def __init__(
+        self, options: Sequence[str] | str, folders: Iterable[str | PathLike[str]]
+    ) -> None:
+        if isinstance(folders, str | PathLike):
+            folders = [folders]
+        self.options = split_options(options)
+        self._folders = [Path(folder).absolute() for folder in folders]
+        self._texts: dict[Path, str] = {}
+        for folder in self._folders:
+            if not folder.is_dir():
+                raise InputError(f"there is no include folder {folder}")
+
+    def assemble(self, source: Any, defines: Mapping[str, object]) -> Program:
+        parts = source if isinstance(source, list | tuple) else [source]
+        text = "\n".join(map(self._text_of, parts))
+        folders = [Path(part).absolute().parent for part in parts if isinstance(part, PathLike)]
+        folders = list(dict.fromkeys([*folders, *self._folders]))
+        lines = [define_line(name, value) for name, value in defines.items()]
+        options = self.options
+        if headers := self._headers(text, [*folders, *self._option_folders(), Path.cwd()], {}):
+            # Drivers cache by this text alone, and would miss an edited header.
+            lines.append(f"#define TUNEFORK_HEADERS 0x{digest(*headers.values())}")
+        if "include" in text:
+            options = [*options, *(f"-I{folder}" for folder in folders)]
+        return Program("\n".join([*lines, "#line 1", text]), tuple(options))
+
+    def _text_of(self, part: object) -> str:
+        if isinstance(part, PathLike):
+            return self._read(Path(part))
+        if not isinstance(part, str) or not part.strip():
+            raise InputError(f"source is text, a Path or a list of those, not {part!r}")
+        if _FILE_NAME.fullmatch(part):
+            raise InputError(f"source {part!r} looks like a file's name; give Path({part!r})")
+        return part.removeprefix("\ufeff")
+
+    def _read(self, path: Path) -> str:
+        if path not in self._texts:
+            try:
+                # Bytes that are not UTF-8 can only be in comments, where they do no harm.
+                self._texts[path] = path.read_text("utf-8-sig", errors="replace")
+            except OSError as error:
+                raise InputError(f"cannot read {path}: {error.strerror}") from None
+        if "\0" in self._texts[path]:
+            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
+        return self._texts[path]
+
+    def _option_folders(self) -> list[Path]:
+        pairs = zip(self.options, [*self.options[1:], ""], strict=False)
+        return [Path(option[2:] or after) for option, after in pairs if option.startswith("-I")]
+
+    def _headers(self, text: str, folders: list[Path], found: dict[Path, str]) -> dict[Path, str]:
+        for name in _INCLUDE.findall(text):
+            for path in (Path(folder, name).resolve() for folder in folders):
+                if path not in found and path.is_file():
+                    found[path] = self._read(path)
+                    self._headers(found[path], [path.parent, *folders], found)
+        return found
