@@ -62,7 +62,7 @@ class KernelTunerStrategy:
             objective_higher_is_better=[False],
             verbose=False,
         )
-        with _seeded(loop.rng), _quiet(), contextlib.suppress(StopCriterionReached):
+        with seeded(loop.rng), _quiet(), contextlib.suppress(StopCriterionReached):
             strategy_map[self.name].tune(searchspace, runner, options)
         if len(loop.proposed) == count:
             return Outcome(StopReason.BUDGET)
@@ -131,14 +131,14 @@ def _searchspace(space: Space) -> Any:
 
 
 @contextlib.contextmanager
-def _seeded(rng: np.random.Generator) -> Iterator[None]:
+def seeded(rng: np.random.Generator) -> Iterator[None]:
     """Kernel Tuner draws from the global generators, and from unseeded Latin hypercubes."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     random.seed(seed := int(rng.integers(1 << 32)))
     np.random.seed(seed)
     try:
-        seeded = partialmethod(LatinHypercube.__init__, seed=rng)
-        with mock.patch.object(LatinHypercube, "__init__", seeded):
+        with_seed = partialmethod(LatinHypercube.__init__, seed=rng)
+        with mock.patch.object(LatinHypercube, "__init__", with_seed):
             yield
     finally:
         random.setstate(python_state)

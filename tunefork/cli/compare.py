@@ -46,7 +46,7 @@ def compare(
             "my.py:MySearcher or Label=pso. Repeat it, or use commas.",
         ),
     ] = None,
-    budget: Annotated[int | None, _option("Runs", "Evaluations in a run; 200 by default.")] = None,
+    budget: Annotated[int | None, _option("Runs", "Evaluations in a run; 100 by default.")] = None,
     fraction: Annotated[
         float | None, _option("Runs", "The budget as a share of each space.")
     ] = None,

@@ -11,7 +11,7 @@ from tunefork.tuner.errors import InputError
 
 
 def hold_out(record: Record, on: str | Iterable[str], report_on: str | Iterable[str]) -> Record:
-    """The runs on the held-out targets, with each sweep cut down to its best score on the others."""
+    """The runs on the held-out targets, with each sweep cut down to its best on the others."""
     choosing, held_out = split(record.targets, on, report_on)
     sweeps = defaultdict(list)
     for label, entered in record.searchers.items():

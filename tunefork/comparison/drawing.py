@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from tunefork.comparison.statistics import interval
 from tunefork.comparison.table import one_line
@@ -23,7 +24,17 @@ WIDTH = 7.2
 BASELINE: dict[str, Any] = {"color": "black", "linestyle": (0, (1, 1.5)), "linewidth": 1.1}
 
 # Paul Tol's colours, which stay apart for colour-blind readers; markers do so in grey print.
-_COLOURS = ("#777777", "#4477AA", "#EE6677", "#228833", "#CCBB44", "#AA3377", "#33BBEE", "#EE7733", "#332288")  # fmt: skip
+_COLOURS = (
+    "#777777",
+    "#4477AA",
+    "#EE6677",
+    "#228833",
+    "#CCBB44",
+    "#AA3377",
+    "#33BBEE",
+    "#EE7733",
+    "#332288",
+)
 _MARKERS = "osD^vPX<"
 _DASHES = ("-", "--", "-.")
 _STYLE: Any = {
@@ -83,7 +94,7 @@ def panels(titles: Sequence[str], height: float, extra: float) -> tuple[Figure, 
     return figure, axes
 
 
-def band(panel: Axes, x: Floats, samples: Floats, number: int, marked: bool = False) -> None:
+def band(panel: Axes, x: ArrayLike, samples: Floats, number: int, marked: bool = False) -> None:
     """The mean of the rows of `samples`, within its bootstrap interval."""
     panel.fill_between(x, *interval(samples), color=colour(number), alpha=0.15, linewidth=0)
     every = None if marked else (0.03 * (number % 8), 0.25)
@@ -105,4 +116,6 @@ def legend(figure: Figure, labels: Sequence[str], baseline: str) -> None:
 
 
 def _legend_columns(labels: Sequence[str]) -> int:
-    return max(1, min(4, 110 // (max(map(len, labels)) + 8)))
+    """As many as fit the width, at about 110 characters, and filled evenly."""
+    fit = max(1, 110 // (max(12, *map(len, labels)) + 8))
+    return math.ceil((len(labels) + 1) / math.ceil((len(labels) + 1) / fit))

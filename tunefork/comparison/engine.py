@@ -11,13 +11,13 @@ from tunefork.comparison import record, tables
 from tunefork.comparison.analysis import Analysis, Summary
 from tunefork.comparison.choice import hold_out
 from tunefork.comparison.entrants import CLASSIC, Entrant, Entries, describe, enter
-from tunefork.comparison.plan import DEFAULT_REPEATS, Plan
+from tunefork.comparison.plan import DEFAULT_BUDGET, DEFAULT_REPEATS, Plan
 from tunefork.comparison.record import Entered, Record
 from tunefork.comparison.runs import run_all
 from tunefork.comparison.statistics import Difference
 from tunefork.comparison.targets import Floats, Sources, gather
 from tunefork.comparison.workers import start_workers
-from tunefork.tuner.budget import DEFAULT_COUNT, Budget
+from tunefork.tuner.budget import Budget
 from tunefork.tuner.errors import InputError, SearcherError, require_count, unknown
 
 
@@ -39,7 +39,7 @@ def compare(
 
     `targets` are recordings (files, folders or results), problems or functions; by default, the
     recordings that ship with tunefork. `searchers` are names such as `"pso:swarm_size=8|16"`,
-    objects, or a dict of those by label. Each run may spend `budget` evaluations (200 by default),
+    objects, or a dict of those by label. Each run may spend `budget` evaluations (100 by default),
     a `fraction` of the space or simulated `seconds`, with `batch` proposals in flight. `noise`
     blurs the costs that searchers hear, and not those that they are judged by. The work is
     spread over `jobs` processes, one a core by default.
@@ -49,12 +49,12 @@ def compare(
         comparison.save("comparison")
     """
     limit = Budget(budget, fraction, seconds)
-    plan = Plan(Budget(DEFAULT_COUNT) if limit.unset else limit, repeats, seed, batch, noise)
+    plan = Plan(DEFAULT_BUDGET if limit.unset else limit, repeats, seed, batch, noise)
     require_count("jobs", jobs)
     entrants = enter(searchers)
     if not entrants:
         raise InputError("there is nothing to compare: no searchers were given")
-    return Comparison(_with(Record(plan, gather(targets)), entrants, jobs, progress))
+    return Comparison(_with(Record(plan, gather(targets, progress)), entrants, jobs, progress))
 
 
 class Comparison:
@@ -65,6 +65,7 @@ class Comparison:
 
     def __init__(self, runs: Record) -> None:
         self._record = runs
+        self._analyses: dict[tuple[float, ...], Analysis] = {}
 
     @classmethod
     def load(cls, folder: str | PathLike[str]) -> Comparison:
@@ -103,38 +104,44 @@ class Comparison:
     ) -> dict[str, Summary]:
         """Each searcher's figures, on one target or as a mean over all."""
         column = None if target is None else self._column(target)
-        return Analysis(self._record, at).summaries(column)
+        return self._analysis(at).summaries(column)
 
     def differences(self, measure: str = "score") -> list[Difference]:
         """A test of each pair of searchers, by `"score"` or by final `"fraction"`."""
         if measure not in tables.MEASURES:
             raise InputError(unknown("measure", measure, tables.MEASURES))
-        return Analysis(self._record).differences[measure]
+        return self._analysis().differences[measure]
 
     def curves(self, searcher: str, target: str) -> Floats:
         """The fraction of the optimum: a row for each repeat, a column for each evaluation."""
         if searcher not in self.searchers:
             raise InputError(unknown("searcher", searcher, self.searchers))
-        analysis = Analysis(self._record)
+        analysis = self._analysis()
         stick = analysis.yardsticks[self._column(target)]
         return stick.fraction(stick.by_evaluations(analysis.runs(searcher, stick)))
 
     def table(self, at: Sequence[float] | None = None) -> str:
         """The tables, as text."""
-        return tables.as_text(Analysis(self._record, at))
+        return tables.as_text(self._analysis(at))
 
     def save(self, folder: str | PathLike[str], at: Sequence[float] | None = None) -> None:
         """Write the raw runs, the figures, the tables and `report.html` into `folder`."""
         from tunefork.comparison import report  # matplotlib is slow to import
 
         record.write(self._record, Path(folder))
-        report.write(Analysis(self._record, at), Path(folder))
+        report.write(self._analysis(at), Path(folder))
 
     def __str__(self) -> str:
         return self.table()
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(self.searchers)} on {', '.join(self.targets)}>"
+
+    def _analysis(self, at: Sequence[float] | None = None) -> Analysis:
+        checkpoints = tuple(self._record.plan.checkpoints(at))
+        if checkpoints not in self._analyses:
+            self._analyses[checkpoints] = Analysis(self._record, checkpoints)
+        return self._analyses[checkpoints]
 
     def _column(self, target: str) -> int:
         if target not in self.targets:

@@ -13,6 +13,7 @@ from tunefork.tuner.protocols import Indices
 
 _FRACTION = "fraction of the optimum"
 _MOST_POINTS = 200
+_STEPS = [1, 2, 5, 10]
 
 
 def convergence(analysis: Analysis) -> Figure:
@@ -28,24 +29,26 @@ def distributions(analysis: Analysis) -> Figure:
     names = [stick.target.name for stick in analysis.yardsticks]
     figure, panels = drawing.panels(names, 0.55 + 0.16 * len(searchers), extra=0.3)
     for column, panel in enumerate(panels):
+        samples = [finals[:, column] for finals in analysis.finals.values()]
         parts = panel.boxplot(
-            [finals[:, column] for finals in analysis.finals.values()],
+            samples,
             orientation="horizontal",
             whis=(0, 100),
             widths=0.6,
             patch_artist=True,
-            medianprops={"color": "black", "linewidth": 1.3},
+            medianprops={"color": "black", "linewidth": 1},
             whiskerprops={"linewidth": 0.6},
             showcaps=False,
         )
         for number, box in enumerate(parts["boxes"]):
-            box.set(facecolor=drawing.colour(number), alpha=0.75, linewidth=0.5)
+            box.set(facecolor=(drawing.colour(number), 0.45), linewidth=0.5)
+            panel.plot(samples[number].mean(), number + 1, zorder=3, **drawing.line_style(number))
         panel.axvline(analysis.random_fractions[column, -1], **drawing.BASELINE)
         panel.set_yticks(range(1, len(searchers) + 1), map(one_line, searchers))
         place = panel.get_subplotspec()
         panel.tick_params(axis="y", length=0, labelleft=bool(place and place.is_first_col()))
         panel.invert_yaxis()
-        panel.xaxis.set_major_locator(MaxNLocator(4))
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=_STEPS))
         panel.grid(axis="x")
     figure.supxlabel(f"final {_FRACTION}")
     return figure
@@ -64,14 +67,15 @@ def heat_map(analysis: Analysis) -> Figure:
     image = panel.imshow(scores, cmap="RdBu", vmin=-1, vmax=1, aspect="auto")
     for (row, column), score in np.ndenumerate(scores):
         ink = "white" if abs(score) > 0.6 else "black"
-        panel.text(column, row, f"{score:z.2f}", ha="center", va="center", color=ink, size=7)
+        text = f"{score:z.2f}".replace("-", "−")
+        panel.text(column, row, text, ha="center", va="center", color=ink, size=7)
     if len(names) > 1:
         panel.axvline(len(names) - 1.5, color="white", linewidth=3)
     panel.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor")
     panel.set_yticks(range(len(searchers)), searchers)
     panel.tick_params(length=0)
     panel.spines[:].set_visible(False)
-    figure.colorbar(image, label="score", extend="min")
+    figure.colorbar(image, label="score", extend="min", ticks=[-1, -0.5, 0, 0.5, 1])
     return figure
 
 
@@ -89,14 +93,14 @@ def _convergence(analysis: Analysis, in_time: bool) -> Figure:
         random = stick.random_fraction_in_time if in_time else stick.random_fraction
         curves = [stick.fraction(best(analysis.runs(searcher, stick))) for searcher in searchers]
         points = _spread(stick.horizon)
-        x = stick.times[points] if in_time else points + 1.0
+        x = stick.times[points] if in_time else points + 1
         _draw_curves(panel, x, np.array(curves)[..., points], random[points])
         # A space smaller than the budget has been searched to its end, and stays there.
         points = np.minimum(_spread(longest), stick.horizon - 1)
         shown.append((np.array(curves)[..., points], random[points]))
     if with_mean:
         means = [np.mean(part, axis=0) for part in zip(*shown, strict=True)]
-        _draw_curves(panels[-1], _spread(longest) + 1.0, *means)
+        _draw_curves(panels[-1], _spread(longest) + 1, *means)
         panels[-1].title.set_fontweight("bold")
     figure.supxlabel("simulated seconds" if in_time else "evaluations")
     figure.supylabel(_FRACTION)
@@ -108,7 +112,7 @@ def _spread(length: int) -> Indices:
     return np.unique(np.linspace(0, length - 1, _MOST_POINTS).round().astype(np.intp))
 
 
-def _draw_curves(panel: Axes, x: Floats, curves: Floats, random: Floats) -> None:
+def _draw_curves(panel: Axes, x: Floats | Indices, curves: Floats, random: Floats) -> None:
     for number, samples in enumerate(curves):
         drawing.band(panel, x, samples, number)
     panel.plot(x, random, **drawing.BASELINE)
@@ -118,6 +122,6 @@ def _draw_curves(panel: Axes, x: Floats, curves: Floats, random: Floats) -> None
     margin = 0.03 * max(1 - floor, 0.01)
     panel.set_ylim(floor - 2 * margin, 1 + margin)
     panel.set_xlim(left=0)
-    panel.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
-    panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    panel.xaxis.set_major_locator(MaxNLocator(5, steps=_STEPS))
+    panel.yaxis.set_major_locator(MaxNLocator(6, steps=_STEPS))
     panel.grid()

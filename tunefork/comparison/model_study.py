@@ -17,7 +17,7 @@ from tunefork.comparison.measures import Yardstick
 from tunefork.comparison.plan import DEFAULT_REPEATS, Plan, run_seed
 from tunefork.comparison.record import versions
 from tunefork.comparison.statistics import Estimate, estimate
-from tunefork.comparison.table import Row, Table, one_line, write_csv
+from tunefork.comparison.table import Row, Table, as_csv, one_line
 from tunefork.comparison.targets import Floats, Sources, Target, gather
 from tunefork.comparison.workers import start_workers
 from tunefork.models.prediction import FEWEST_OK, accuracy
@@ -68,7 +68,7 @@ def study_models(
         require_count("a training size", size, FEWEST_OK)
     sizes = sorted(set(sizes))
     plan = Plan(Budget(top), repeats, seed)
-    labelled, gathered = _label(models), gather(targets)
+    labelled, gathered = _label(models), gather(targets, progress)
     for target in gathered:
         if (ok := np.isfinite(target.costs).sum()) < sizes[-1] + 2:
             raise InputError(
@@ -121,7 +121,7 @@ class ModelStudy:
         from tunefork.comparison.drawing import save_figure  # matplotlib is slow to import
 
         stem = Path(folder) / "models"
-        write_csv(stem.with_suffix(".csv"), self._rows())
+        write_whole(stem.with_suffix(".csv"), as_csv(self._rows()).encode())
         write_whole(stem.with_suffix(".tex"), self._table().latex().encode())
         used = [
             *map(" ".join, versions().items()),

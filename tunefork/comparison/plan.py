@@ -10,6 +10,7 @@ from tunefork.comparison.targets import Target
 from tunefork.tuner.budget import Budget
 from tunefork.tuner.errors import InputError, require_count
 
+DEFAULT_BUDGET = Budget(100)
 DEFAULT_REPEATS = 20
 _ROUND_COUNTS = (1, 2, 5, 10, 25, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
 
@@ -45,7 +46,8 @@ class Plan:
     @property
     def limit(self) -> float:
         """The budget, in its `unit`."""
-        return float(getattr(self.budget, self.unit))
+        limit: float = getattr(self.budget, self.unit)
+        return limit
 
     def checkpoints(self, at: Sequence[float] | None = None) -> list[float]:
         """Points on the way, in the budget's `unit` and ending with all of it; four by default."""
@@ -56,7 +58,7 @@ class Plan:
                         f"a checkpoint is a {self.unit.replace('seconds', 'time')} above 0 and "
                         f"within the budget of {self.limit:g}, not {point:g}"
                     )
-            return sorted({*at, self.limit})
+            return sorted({*(map(int, at) if self.unit == "count" else at), self.limit})
         if self.unit == "count":
             return [*[count for count in _ROUND_COUNTS if count < self.limit][-3:], self.limit]
         return [self.limit / parts for parts in (8, 4, 2, 1)]

@@ -1,9 +1,7 @@
 """The raw runs of a comparison, and their file. It holds the targets too, so it stands alone."""
 
-import gzip
 import math
 import platform
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,7 +23,7 @@ from tunefork.tuner.space import Space
 
 FORMAT = "tunefork-comparison"
 VERSION = 1
-FILE_NAME = "comparison.json.gz"
+FILE_NAME = "comparison.json"
 MOST_BYTES = 1 << 30
 
 _LIBRARIES = ("tunefork", "numpy", "scipy", "scikit-learn", "optuna", "kernel_tuner")
@@ -112,12 +110,10 @@ def read(path: Path) -> Record:
     """The record in a file, or in the folder that a comparison was saved to."""
     path = path / FILE_NAME if path.is_dir() else path
     try:
-        with gzip.open(path) as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise InputError(f"it expands to more than {MOST_BYTES >> 30} GiB")
-        return _decode(data)
-    except (OSError, EOFError, zlib.error, ValueError, msgspec.MsgspecError) as error:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"it is larger than {MOST_BYTES >> 30} GiB")
+        return _decode(path.read_bytes())
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read {path} as a comparison: {cause}") from error
 

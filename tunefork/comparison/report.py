@@ -13,7 +13,7 @@ from tunefork.comparison import figures, tables
 from tunefork.comparison.analysis import Analysis
 from tunefork.comparison.drawing import save_figure
 from tunefork.comparison.plan import run_seed
-from tunefork.comparison.table import Row, write_csv
+from tunefork.comparison.table import Row, as_csv
 from tunefork.tuner.formats.saved import write_whole
 
 _FIGURES = {
@@ -27,7 +27,8 @@ _FIGURES = {
     ),
     "distributions": (
         figures.distributions,
-        "Where the runs ended: range, quartiles and median. The dotted line is random search.",
+        "Where the runs ended: range, quartiles, median, and a marker at the mean. The dotted "
+        "line is the mean of random search.",
     ),
     "heat_map": (
         figures.heat_map,
@@ -37,8 +38,8 @@ _FIGURES = {
 
 
 def write(analysis: Analysis, folder: Path) -> None:
-    write_csv(folder / "runs.csv", _evaluations(analysis))
-    write_csv(folder / "summary.csv", _summaries(analysis))
+    write_whole(folder / "runs.csv", "".join(_evaluations(analysis)).encode())
+    write_whole(folder / "summary.csv", as_csv(_summaries(analysis)).encode())
     write_whole(folder / "table.tex", tables.summary(analysis).latex().encode())
     pictures = {
         name: (base64.b64encode(save_figure(partial(draw, analysis), folder / name)).decode(), text)
@@ -70,16 +71,18 @@ def _page(analysis: Analysis, pictures: dict[str, tuple[str, str]]) -> str:
     )
 
 
-def _evaluations(analysis: Analysis) -> Iterator[Row]:
-    yield "target", "searcher", "repeat", "seed", "evaluation", "index", "cost", "seconds"
+def _evaluations(analysis: Analysis) -> Iterator[str]:
+    """Lines of CSV. There may be millions, so what they share is formatted once."""
+    yield "target,searcher,repeat,seed,evaluation,index,cost,seconds\r\n"
     for target in analysis.record.targets:
-        costs = [None if cost == math.inf else cost for cost in target.costs.tolist()]
+        costs = ["" if cost == math.inf else str(cost) for cost in target.costs.tolist()]
         for searcher, entered in analysis.record.searchers.items():
             for repeat, run in enumerate(entered.runs[target.name]):
-                which = target.name, searcher, repeat, run_seed(analysis.plan.seed, target, repeat)
+                seed = run_seed(analysis.plan.seed, target, repeat)
+                which = as_csv([(target.name, searcher, repeat, seed)]).rstrip()
                 steps = zip(run.indices.tolist(), run.seconds.tolist(), strict=True)
                 for evaluation, (index, seconds) in enumerate(steps, 1):
-                    yield *which, evaluation, index, costs[index], seconds
+                    yield f"{which},{evaluation},{index},{costs[index]},{seconds}\r\n"
 
 
 def _summaries(analysis: Analysis) -> Iterator[Row]:

@@ -3,16 +3,17 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-from scipy import stats
+import scipy  # which loads `scipy.stats` on first use: it is slow, and workers need none of it
 
 from tunefork.comparison.targets import Floats
 
 ALPHA = 0.05
 RESAMPLES = 2000
-FEWEST_TARGETS = 6
-"""With fewer, a signed-rank test cannot reach `ALPHA` whatever the data."""
+FEWEST_SIGNS = 6
+"""Fewer differences than this all have one sign by chance more often than `ALPHA`."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,15 @@ class Difference:
 
 def interval(samples: Floats) -> tuple[Floats, Floats]:
     """The percentile bootstrap interval of the mean of each column."""
-    repeats = len(samples)
-    counts = np.random.default_rng(0).multinomial(repeats, [1 / repeats] * repeats, RESAMPLES)
-    low, high = np.quantile(counts @ samples / repeats, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
+    low, high = np.quantile(_weights(len(samples)) @ samples, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
     return low, high
+
+
+@lru_cache(maxsize=1)
+def _weights(repeats: int) -> Floats:
+    """Each repeat's share of each resample; seeded, so that the same runs give the same report."""
+    counts = np.random.default_rng(0).multinomial(repeats, [1 / repeats] * repeats, RESAMPLES)
+    return counts / repeats
 
 
 def estimate(samples: Floats) -> Estimate:
@@ -58,7 +64,7 @@ def estimate(samples: Floats) -> Estimate:
 def mean_ranks(samples: Mapping[str, Floats]) -> dict[str, float]:
     """Each searcher's place on a target, 1 being the best, as a mean over targets (the columns)."""
     means = np.array([values.mean(axis=0) for values in samples.values()])
-    ranks = stats.rankdata(-means.round(12), axis=0).mean(axis=1)
+    ranks = scipy.stats.rankdata(-means.round(12), axis=0).mean(axis=1)
     return dict(zip(samples, ranks.tolist(), strict=True))
 
 
@@ -68,7 +74,7 @@ def differences(samples: Mapping[str, Floats]) -> list[Difference]:
     gaps = [samples[first] - samples[second] for first, second in pairs]
     here = holm([p_of_zero_mean(gap.mean(axis=1)) for gap in gaps])
     across: list[float] | list[None] = [None] * len(pairs)
-    if gaps and gaps[0].shape[1] >= FEWEST_TARGETS:
+    if gaps and gaps[0].shape[1] >= FEWEST_SIGNS:
         across = holm([_p_of_signed_ranks(gap.mean(axis=0)) for gap in gaps])
     return [
         Difference(*pair, float(gap.mean()), p, p_across)
@@ -90,11 +96,11 @@ def p_of_zero_mean(gaps: Floats) -> float:
     if len(gaps) < 2 or np.allclose(gaps, 0, atol=1e-12):
         return 1.0
     if np.allclose(gaps, gaps[0], rtol=1e-9, atol=0):
-        # With no spread there is no t; the chance that every sign agrees stands in.
-        return 2.0 ** (1 - len(gaps))
-    return float(stats.ttest_1samp(gaps, 0).pvalue)
+        # With no spread t is infinite, which means little if so few could agree by luck.
+        return 0.0 if len(gaps) >= FEWEST_SIGNS else 1.0
+    return float(scipy.stats.ttest_1samp(gaps, 0).pvalue)
 
 
 def _p_of_signed_ranks(gaps: Floats) -> float:
     gaps = gaps[abs(gaps) > 1e-12]
-    return float(stats.wilcoxon(gaps).pvalue) if len(gaps) > 1 else 1.0
+    return float(scipy.stats.wilcoxon(gaps).pvalue) if len(gaps) > 1 else 1.0

@@ -6,12 +6,10 @@ import re
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from rich.cells import cell_len
 
 from tunefork.tuner.formats.cells import to_cell
-from tunefork.tuner.formats.saved import write_whole
 from tunefork.tuner.formula import Value
 
 Row = Sequence[Value | None]
@@ -83,10 +81,10 @@ class Table:
             yield cell + room if column < self.left else room + cell
 
 
-def write_csv(path: Path, rows: Iterable[Row]) -> None:
+def as_csv(rows: Iterable[Row]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(map(to_cell, row) for row in rows)
-    write_whole(path, text.getvalue().encode())
+    return text.getvalue()
 
 
 def one_line(text: str) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tunefork.comparison.analysis import Analysis
 from tunefork.comparison.measures import CUT_OFF
-from tunefork.comparison.statistics import ALPHA, FEWEST_TARGETS, Estimate
+from tunefork.comparison.statistics import ALPHA, FEWEST_SIGNS, Estimate
 from tunefork.comparison.table import Table, one_line
 
 MEASURES = {"score": "score", "fraction": "final fraction"}
@@ -74,7 +74,7 @@ def by_target(analysis: Analysis) -> Table:
         for searcher, finals in analysis.finals.items()
         for signs in [analysis.against_random(searcher)]
     ]
-    names = [f"{n} {stick.target.name}" for n, stick in enumerate(analysis.yardsticks, 1)]
+    names = [f"{n}={stick.target.name}" for n, stick in enumerate(analysis.yardsticks, 1)]
     rows = [[searcher, *cells] for searcher, cells in zip(analysis.finals, columns, strict=True)]
     rows.append([baseline(analysis), *(f"{f:.3f}  " for f in analysis.random_fractions[:, -1])])
     return Table(
@@ -122,7 +122,7 @@ def pairs(analysis: Analysis, measure: str) -> Table:
         rows,
         "The verdict and p are about these targets: a paired t-test over repeats. The last column "
         "asks whether the lead may carry over to others: Wilcoxon's signed ranks over targets, "
-        f"given {FEWEST_TARGETS} or more. Both have Holm's correction for the number of pairs.",
+        f"given {FEWEST_SIGNS} or more. Both have Holm's correction for the number of pairs.",
         left=3,
     )
 

@@ -12,10 +12,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tunefork.api import tune
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats.loading import load
-from tunefork.tuner.function import Function, FunctionBackend
-from tunefork.tuner.loop import Loop
+from tunefork.tuner.function import Function
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.protocols import Costs
 from tunefork.tuner.replay import recorded_seconds
@@ -62,10 +62,10 @@ class Target:
         ok = [m for m in result.measurements if m.ok]
         indices = self.space.indices([m.config for m in ok])
         same = np.isclose(self.costs[indices], [m.cost for m in ok], rtol=1e-9, atol=0)
-        return 2 * np.count_nonzero(same & (indices >= 0)) > len(ok)
+        return 2 * int(np.count_nonzero(same & (indices >= 0))) > len(ok)
 
 
-def gather(sources: Sources | None) -> list[Target]:
+def gather(sources: Sources | None, progress: bool = False) -> list[Target]:
     """Load or measure each source. None stands for the recordings that ship with tunefork."""
     named = list(_unfold(SHIPPED if sources is None else sources))
     if not named:
@@ -74,7 +74,7 @@ def gather(sources: Sources | None) -> list[Target]:
         _refuse_if_too_large(source)
     targets: dict[str, Target] = {}
     for name, source in named:
-        target = _as_target(_record(source), name, taken=targets)
+        target = _as_target(_record(source, progress), name, taken=targets)
         if twins := [other.name for other in targets.values() if other.digest == target.digest]:
             raise InputError(f"{twins[0]} and {target.name} are the same recording: give it once")
         targets[target.name] = target
@@ -121,15 +121,9 @@ def _refuse_if_too_large(source: Source) -> None:
         )
 
 
-def _record(source: Source) -> Result:
-    if isinstance(source, Function):
-        loop = Loop(FunctionBackend(source), seed=0, batch=1)
-        loop.measure(range(len(source.space)))
-        return Result(source.name, source.space, list(loop.measured().values()))
-    if isinstance(source, Problem):
-        from tunefork.api import tune  # recordings need none of the device's code
-
-        return tune(source, searcher="full")
+def _record(source: Source, progress: bool) -> Result:
+    if isinstance(source, Problem | Function):
+        return tune(source, searcher="full", progress=progress)
     return source if isinstance(source, Result) else load(source)
 
 
