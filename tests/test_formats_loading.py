@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import tunefork
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats import loading
 from tunefork.tuner.formats.loading import load, load_all
@@ -58,11 +59,17 @@ def ktt(*entries):
     return {"Metadata": {"TimeUnit": "Microseconds", "Device": "GPU"}, "Results": list(entries)}
 
 
+def pretty(data):
+    return json.dumps(json.loads(data), indent=2).encode()
+
+
 def statuses(result):
     return [m.status for m in result.measurements]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda data: b"\xef\xbb\xbf" + data])
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, lambda data: b"\xef\xbb\xbf" + data, pretty]
+)
 def test_a_partial_cache_is_a_smaller_space(file, pack):
     overheads = {"compile_time": 50, "verification_time": 1, "benchmark_time": 6}
     document = cache({"time": 3}, {"time": 2.0, "times": [1.5, 2.5], "GB/s": 7, **overheads})
@@ -185,8 +192,8 @@ def test_a_name_picks_among_kernels(file):
     [
         ("", "empty"),
         ("Dear diary", "no tunefork result.*starts with 'Dear diary'"),
-        ("[1]", "is JSON, but no"),
-        ("[" * 100_000, "recursion"),
+        ('{"a": 1}', "is JSON, but no"),
+        ('{"a":' + "[" * 100_000, "recursion"),
         ('{"results": [\n{"a": 1,,}]}', "line 2, column 9"),
         ('{"results": [', "ends too soon"),
         (b"a,time\n\xff,1", "line 2 is not UTF-8"),
@@ -214,6 +221,21 @@ def test_damage_is_named_and_the_file_left_alone(file, content, message):
     with pytest.raises(InputError, match=rf"recording\.dat: .*{message}"):
         load(path)
     assert path.read_bytes() == before
+
+
+def test_a_journal_loads_by_name_even_when_torn(tmp_path):
+    path, space = tmp_path / "journal", tunefork.Space({"x": [1, 2, 3]})
+    tunefork.tune(tunefork.Function(lambda x: x, space, "rising"), journal=path)
+    tunefork.tune(tunefork.Function(lambda x: -x, space, "falling"), journal=path)
+    path.write_bytes(path.read_bytes() + '{"record":"é'.encode()[:-1])
+    assert (load(path).best.config, load(path, "rising").best.config) == ({"x": 3}, {"x": 1})
+
+
+def test_a_saved_run_replays(tmp_path):
+    run = tunefork.tune(tunefork.Function(lambda x: abs(x - 4), tunefork.Space({"x": range(9)})))
+    run.save(tmp_path / "run.json")
+    replayed = tunefork.tune(load(tmp_path / "run.json"), searcher="full")
+    assert (replayed.best.config, len(replayed.measurements)) == ({"x": 4}, 9)
 
 
 def test_a_path_that_is_no_file(tmp_path):

@@ -16,6 +16,8 @@ def print_explanation(result: Result, explanation: Explanation) -> None:
     if len(result.ranking) < 2:
         return
     unit = "ms" if objective_of(result.measurements) == "time" else "cost"
+    if result.finalists:
+        results.print("\nWhat follows uses the search's timings, not the final's.", style="dim")
     _print_spread(explanation.spread, unit)
     _print_parameters(explanation.parameters, explanation.spread.best, unit)
     order = "The search's path" if result.searcher else "Improvements in the file's order"

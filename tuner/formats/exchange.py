@@ -95,7 +95,7 @@ class Importer:
             value = metrics.get(self.objective, math.nan)
         if not abs(value) < _PLACEHOLDER_MS:
             return None
-        return -value if _HIGHER_IS_BETTER.fullmatch(self.objective) else value
+        return 0.0 - value if _HIGHER_IS_BETTER.fullmatch(self.objective) else value
 
     def result(self) -> Result:
         measurements = self._measurements

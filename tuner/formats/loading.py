@@ -99,13 +99,16 @@ def _expand(data: bytes) -> bytes:
 
 def _recognise(data: bytes, name: str) -> list[Result]:
     """`name` is for a result whose file gives it none."""
-    text = data.decode("utf-8-sig")
-    start = text.lstrip()[:1]
+    # A killed run may have stopped inside a character, which costs a journal only that line.
+    lenient = data.decode("utf-8-sig", "replace")
+    start = lenient.lstrip()[:1]
     if not start:
         raise InputError("it is empty")
-    if journal_records.is_journal(text):
-        return journal_records.read_results(text)
-    if start not in "{[":
+    if journal_records.is_journal(lenient):
+        return journal_records.read_results(lenient)
+    del lenient
+    text = data.decode("utf-8-sig")
+    if start != "{":
         return [csv_reading.read(text, name)]
     try:
         document = _parse_json(text)
