@@ -49,8 +49,10 @@ number multiply(number a, number b) { return multiply_add(a, b, ZERO); }
 typedef half stored;
 #define vloada_half1 vload_half
 #define vstorea_half1 vstore_half
-#define LOAD(width, from, index) JOIN(vloada_half, width)(index, from)
-#define STORE(width, to, index, value) JOIN(vstorea_half, width)(value, index, to)
+#define LOAD_HALVES(width) vloada_half##width
+#define STORE_HALVES(width) vstorea_half##width
+#define LOAD(width, from, index) LOAD_HALVES(width)(index, from)
+#define STORE(width, to, index, value) STORE_HALVES(width)(value, index, to)
 #else
 typedef number stored;
 #define LOAD(width, from, index) (((const __global VECTOR(width)*)(from))[index])

@@ -8,7 +8,7 @@ from typing import Any
 
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.rig import Rig
-from tunefork.tuner.device.timing import Settings
+from tunefork.tuner.device.timing import HOPELESS, Settings
 from tunefork.tuner.device.turns import LEAST_ROUNDS
 from tunefork.tuner.errors import InputError, require_count, require_positive
 from tunefork.tuner.formula import Config
@@ -16,7 +16,6 @@ from tunefork.tuner.measurement import Measurement, Status
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.result import TIE_MARGIN
 
-_CONTENDS_WITHIN = 2.0
 _AFFORDABLE_MS = 10_000
 _FEWEST_FINALISTS = 3
 
@@ -55,7 +54,7 @@ def choose_finalists(ranking: Sequence[Measurement], final: Final) -> list[Confi
     leaders = [
         m.config
         for m in ranking[: min(final.finalists, affordable)]
-        if m.cost != m.time_ms or m.cost <= _CONTENDS_WITHIN * best_ms
+        if m.cost != m.time_ms or m.cost <= HOPELESS * best_ms
     ]
     baseline = [m.config for m in ranking if m.config == final.baseline and m.config not in leaders]
     return leaders + baseline if len(leaders + baseline) > 1 else []

@@ -16,6 +16,7 @@ import msgspec
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.formats import journal_records as records
+from tunefork.tuner.formats.loading import MAX_BYTES
 from tunefork.tuner.formats.saved import restore, store
 from tunefork.tuner.measurement import Measurement, Status
 from tunefork.tuner.protocols import Backend
@@ -23,7 +24,6 @@ from tunefork.tuner.result import Result
 
 logger = logging.getLogger(__name__)
 
-MAX_BYTES = 2 << 30
 _SYNC_SECONDS = 1.0
 
 

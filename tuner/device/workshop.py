@@ -8,7 +8,6 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-import tunefork
 from tunefork.tuner.device import janitor
 from tunefork.tuner.errors import TuningError
 
@@ -68,7 +67,7 @@ class Workshop:
     def _environment(self) -> dict[str, str]:
         # The workers share the drivers' caches: the runner then loads a binary in milliseconds.
         caches = {name: str(self.folder / name) for name in ("CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
-        package_root = str(Path(tunefork.__file__).parent.parent)
+        package_root = str(Path(sys.modules["tunefork"].__path__[0]).parent)
         path = [entry for entry in (os.environ.get("PYTHONPATH"), package_root) if entry]
         return {
             **caches,

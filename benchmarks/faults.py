@@ -1,0 +1,53 @@
+"""A fifth of the configurations hang, crash, overrun, fail to compile or give wrong values.
+
+python -m benchmarks.faults
+"""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import typer
+
+import tunefork
+
+FAULTS = {
+    0: ("good", "ok"),
+    1: ("hangs", "timeout"),
+    2: ("writes far out of bounds", "crash"),
+    3: ("overruns by one", "wrong_result"),
+    4: ("does not compile", "compile_error"),
+    5: ("gives a wrong value", "wrong_result"),
+}
+
+
+def faulty_problem(faults: list[int]) -> tunefork.Problem:
+    """Configuration i has the fault `faults[i]`."""
+    n = 1 << 16
+    x = np.random.default_rng(0).random(n, dtype=np.float32)
+    return tunefork.Problem(
+        Path(__file__).with_name("faults.cl"),
+        "faulty",
+        tunefork.Space.from_configurations({"ID": i, "FAULT": f} for i, f in enumerate(faults)),
+        [np.int32(n), x, tunefork.Output(np.empty_like(x), expected=2 * x)],
+        global_size=[n],
+        local_size=[64],
+    )
+
+
+def main(configurations: int = 200, timeout: float | None = None) -> None:
+    faults = [1 + i // 5 % 5 if i % 5 == 0 else 0 for i in range(configurations)]
+    np.random.default_rng(0).shuffle(faults)
+    result = tunefork.tune(faulty_problem(faults), searcher="full", timeout=timeout, progress=True)
+    outcomes = Counter((int(m.config["FAULT"]), str(m.status)) for m in result.measurements)
+    for (fault, status), count in sorted(outcomes.items()):
+        print(f"{FAULTS[fault][0]:26} {status:14} {count}")
+    right = sum(n for (fault, status), n in outcomes.items() if FAULTS[fault][1] == status)
+    print(
+        f"{right} of {configurations} have the right status; {result.seconds:.0f} s on {result.device}"
+    )
+    raise typer.Exit(right != configurations)
+
+
+if __name__ == "__main__":
+    typer.run(main)
