@@ -2,7 +2,9 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,16 +31,17 @@ class Regression(ABC):
         self._costs = np.asarray(costs, dtype=np.float64)
         self._scores = normal_scores(self._costs)
         self._fitted = self.regressor(int(rng.integers(2**32)))
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _one_thread():
             # Stopping early is meant: only the order of the best few matters.
             warnings.simplefilter("ignore", ConvergenceWarning)
             self._fitted.fit(self._features(indices), self._scores)
 
     def predict(self, indices: Indices) -> Costs:
         scores = np.empty(len(indices))
-        for start in range(0, len(indices), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            scores[chunk] = np.ravel(self._fitted.predict(self._features(indices[chunk])))
+        with _one_thread():
+            for start in range(0, len(indices), _CHUNK):
+                chunk = slice(start, start + _CHUNK)
+                scores[chunk] = np.ravel(self._fitted.predict(self._features(indices[chunk])))
         return costs_at(scores, self._scores, self._costs)
 
 
@@ -55,3 +58,16 @@ class Regressor(Regression):
         settings = fresh.get_params()
         unseeded = [k for k, v in settings.items() if k.endswith("random_state") and v is None]
         return fresh.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def _one_thread() -> AbstractContextManager[object]:
+    """So that sums, and with them a seed's search, do not depend on the number of cores."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

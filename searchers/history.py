@@ -65,7 +65,7 @@ class History:
 
     def random_codes(self) -> Codes:
         """A random value for each parameter, whether or not they are valid together."""
-        return (self.rng.random(len(self._radices)) * self._radices).astype(np.intp)
+        return np.asarray(self.rng.random(len(self._radices)) * self._radices, dtype=np.intp)
 
     def anywhere(self) -> int:
         """A uniformly random untried configuration."""

@@ -11,7 +11,9 @@ from tunefork.searchers.history import History
 from tunefork.tuner.errors import InputError, require_count, require_share
 from tunefork.tuner.space import Space
 
-_GUIDES = 6
+_INFLUENCES = {"global_influence": 0.7, "local_influence": 0.28, "random_influence": 0.02}
+_LARGEST_SWARM = 30
+_ELITE = 7
 
 
 @dataclass
@@ -31,20 +33,19 @@ class ParticleSwarm:
     tried configuration steps aside. A particle that lags restarts at one of the swarm's best.
     """
 
-    swarm_size: int = 20
-    global_influence: float = 0.6
-    local_influence: float = 0.3
-    random_influence: float = 0.05
+    swarm_size: int | None = None
+    """By default 30, or a third of the budget if that is less."""
+    global_influence: float | None = None
+    local_influence: float | None = None
+    random_influence: float | None = None
+    """By default 0.7, 0.28 and 0.02. Defaults shrink to make room for the influences given."""
 
     def __post_init__(self) -> None:
-        require_count("swarm_size", self.swarm_size, optional=False)
-        for name in ("global_influence", "local_influence", "random_influence"):
-            require_share(name, getattr(self, name))
-        if round(sum(self._influences), 9) > 1:
-            raise InputError(
-                "global_influence, local_influence and random_influence are chances, so they may "
-                f"add up to 1 at most, not {' + '.join(map(str, self._influences))}"
-            )
+        require_count("swarm_size", self.swarm_size)
+        for name, influence in self._given.items():
+            require_share(name, influence)
+        if round(total := sum(self._given.values()), 9) > 1:
+            raise InputError(f"{' + '.join(self._given)} must be 1 at most, not {total:g}")
 
     @classmethod
     def clblast(cls) -> Self:
@@ -53,7 +54,8 @@ class ParticleSwarm:
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._history = History(space, rng, budget)
-        self._thresholds = np.cumsum(self._influences)
+        self._size = self.swarm_size or min(_LARGEST_SWARM, 1 + budget // 3)
+        self._thresholds = np.cumsum(self._chances())
         self._swarm: dict[int, _Particle] = {}
         self._told = 0
 
@@ -63,7 +65,7 @@ class ParticleSwarm:
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         for index, cost in zip(indices, costs, strict=True):
             self._history.record(index, cost)
-            turn = self._told % self.swarm_size
+            turn = self._told % self._size
             particle = self._swarm.setdefault(turn, _Particle(index, index, math.inf))
             particle.position = index
             if cost <= particle.best_cost:
@@ -71,16 +73,22 @@ class ParticleSwarm:
             self._told += 1
 
     @property
-    def _influences(self) -> tuple[float, float, float]:
-        return self.global_influence, self.local_influence, self.random_influence
+    def _given(self) -> dict[str, float]:
+        return {name: value for name in _INFLUENCES if (value := getattr(self, name)) is not None}
+
+    def _chances(self) -> list[float]:
+        given = self._given
+        wanted = sum(default for name, default in _INFLUENCES.items() if name not in given)
+        scale = min(1, max(0, 1 - sum(given.values())) / (wanted or 1))
+        return [given.get(name, default * scale) for name, default in _INFLUENCES.items()]
 
     def _move(self) -> int:
         history, rng, codes = self._history, self._history.rng, self._history.space.codes
-        particle = self._swarm.get(history.count % self.swarm_size)
+        particle = self._swarm.get(history.count % self._size)
         # Squared, so that the very best guides most often.
-        if particle is None or (guide := history.leader(int(_GUIDES * rng.random() ** 2))) is None:
+        if particle is None or (guide := history.leader(int(_ELITE * rng.random() ** 2))) is None:
             return history.anywhere()
-        elite = history.ranking[: self.swarm_size]
+        elite = history.ranking[:_ELITE]
         if particle.best_cost > elite[-1][0]:
             particle.best_cost, particle.best = elite[rng.integers(len(elite))]
             particle.position = particle.best

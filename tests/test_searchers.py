@@ -110,7 +110,7 @@ def test_a_swarm_with_only_random_influence_does_not_converge():
     def mean_cost(searcher):
         return np.mean([m.cost for m in search(searcher, bowl, BOWL, 200).measured().values()])
 
-    scattered = ParticleSwarm(global_influence=0, local_influence=0, random_influence=1)
+    scattered = ParticleSwarm(random_influence=1)
     assert mean_cost(scattered) > mean_cost(ParticleSwarm.clblast()) > mean_cost(ParticleSwarm())
 
 
@@ -143,9 +143,8 @@ def test_random_search_with_a_larger_budget_begins_the_same():
         (Annealing(), "max_temperature", math.nan),
         (Annealing(), "max_temperature", None),
         (ParticleSwarm(), "swarm_size", 2.5),
-        (ParticleSwarm(), "swarm_size", None),
         (ParticleSwarm(), "local_influence", -0.1),
-        (ParticleSwarm(), "global_influence", 0.9),
+        (ParticleSwarm(local_influence=0.2), "global_influence", 0.9),
         (Genetic(), "population_size", 1),
         (Genetic(), "mutation_rate", "high"),
         (IteratedLocalSearch(), "kick", 2),

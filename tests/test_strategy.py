@@ -227,7 +227,7 @@ def test_a_searcher_from_another_package_is_found(tmp_path, monkeypatch):
         (["pso swarm_size=3"], "key=value"),
         (["pso:swarm_size=3,swarm_size=4"], "twice"),
         (["pso:swarm_size=2*8"], "whole number"),
-        (["pso:swarm_size=none"], "whole number"),
+        (["annealing:starts=none"], "whole number"),
         (["missing.py:Mine"], "no file missing.py"),
         (["pso+missing.py:Mine"], "no file missing.py"),
         (["pso+mlp", "linear"], "only one"),

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from itertools import repeat
 from typing import Any
 
 from tunefork.models.prediction import FEWEST_OK, Prediction, measure_best, round_sizes, validate
@@ -110,8 +109,8 @@ class Strategy:
         count = min(count, len(loop.space) - len(loop.proposed))
         if open_ended := self._inside and self._top is None and reason == StopReason.SECONDS:
             # Time will probably end before the count does, so the count cannot size the rounds.
-            sizes = list(repeat(step := max(DEFAULT_TOP, loop.batch), count // step))
-            sizes += [count % step] * (count % step > 0)
+            step = max(DEFAULT_TOP, loop.batch)
+            sizes = [min(step, left) for left in range(count, 0, -step)]
         else:
             sizes = round_sizes(count, prediction.rounds, loop.batch)
         verified: list[Predicted] = []

@@ -165,13 +165,14 @@ class Space:
             for values, code in zip(self.parameters.values(), self.codes[index], strict=True)
         ]
         found = self._lookup.within(steps, distance)
-        return found[found != index]
+        return np.asarray(found[found != index])
 
     def _closest(self, row: Codes) -> Indices:
         # Most repairs take one step, and those are found with no search.
         near = self._lookup.one_change_from(row)
         distances = np.minimum(abs(self.codes[near] - row), self._most_steps).sum(axis=1)
-        if len(adjacent := near[distances == 1]):
+        adjacent: Indices = near[distances == 1]
+        if len(adjacent):
             return adjacent
         each = zip(self.parameters.values(), row.tolist(), self._most_steps.tolist(), strict=True)
         return self._lookup.closest(
