@@ -2,9 +2,11 @@
 
 python -m benchmarks.replay_speed [path/to/recording]
 
-Both read the same plain cache file, in this process, on one core.
+Both read the same plain cache file, in this process, on one core. A recording that is a cache
+already is used as it is; any other is exported first.
 """
 
+import gzip
 import sys
 import time
 import warnings
@@ -80,6 +82,9 @@ def main(path: Path) -> None:
     rows = []
     with TemporaryDirectory() as folder, threadpool_limits(1):
         simulation = Simulation(load(path), Path(folder))
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        if b'"tune_params_keys"' in content:
+            simulation.cache.write_bytes(content)
         building = cpu_seconds(simulation.build_space, 2) / 2 * RUNS
         for searcher, strategy in PEERS.items():
             simulation.run(strategy, 25)  # its imports are not what is being timed

@@ -1,3 +1,4 @@
+import importlib
 import os
 import sys
 import threading
@@ -86,6 +87,18 @@ def test_local_classes_reach_the_workers_and_their_mishaps_are_contained():
     assert "jobs=1" in comparison.failures["locked"]
 
 
+def test_workers_run_a_module_as_it_is_now(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for index, fraction in (1, 0.5), (10, 1):
+        (tmp_path / "edited.py").write_text(
+            f"class Mine:\n    start = tell = lambda *_: None\n    ask = lambda *_: [{index}]\n"
+        )
+        monkeypatch.delitem(sys.modules, "edited", raising=False)
+        searcher = importlib.import_module("edited").Mine()
+        comparison = compare(recording([2] * 10 + [1]), searcher, 1, 1, jobs=2)
+        assert comparison.summary()["Mine"].fraction[1].mean == fraction
+
+
 def test_when_every_searcher_fails_the_error_says_why():
     with pytest.raises(SearcherError, match=r"Mine failed: .*index -1.*on bowl on test, with seed"):
         compare(BOWL, asking(lambda call: [-1]), jobs=1)
@@ -95,6 +108,12 @@ def test_a_searcher_that_stops_early_keeps_its_best():
     comparison = compare(recording([8, 4, 2, 1]), asking(lambda call: [call % 2]), 4, 2, jobs=1)
     assert comparison.curves("Mine", "line on test")[0].tolist() == [1 / 8, 1 / 4, 1 / 4, 1 / 4]
     assert "Mine had nothing new to propose in 2 of 2 runs" in str(comparison)
+
+
+def test_a_warning_from_every_run_becomes_one_note(caplog):
+    comparison = compare(BOWL, "random+linear", 5, 3, jobs=1)
+    assert "random+linear has a note on 3 of 3 runs, like: the model was not" in str(comparison)
+    assert not caplog.records
 
 
 def test_noise_is_heard_but_not_scored():

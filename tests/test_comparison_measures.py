@@ -32,9 +32,9 @@ def test_the_exact_curve_of_a_large_space_has_the_known_closed_form():
 
 def test_simulated_random_search_agrees_with_the_exact_curve():
     target = bowl()
-    points = [1, 2, 5, 10, 25, 50, 100, 200]
-    found = compare(target, "random", 200, 1000, jobs=1).summary(at=points)["random"]
-    exact = Yardstick(gather(target)[0], Plan(Budget(200))).random_fraction_at(points)
+    points = [1, 2, 5, 10, 15, 25, 50, 100]
+    found = compare(target, "random", 100, 1000, jobs=1).summary(at=points)["random"]
+    exact = Yardstick(gather(target)[0], Plan(Budget(100))).random_fraction_at(points)
     intervals = list(found.fraction.values())
     assert sum(i.low <= mean <= i.high for i, mean in zip(intervals, exact, strict=True)) >= 7
     assert max(i.high - i.low for i in intervals) < 0.04

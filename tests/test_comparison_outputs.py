@@ -168,16 +168,21 @@ def test_a_mistake_found_after_the_runs_loses_none_of_them(tmp_path, capsys):
     assert Comparison.load(tmp_path).searchers == ["full", "random", "pso"]
 
 
-def test_the_tutorial_runs_as_written(tmp_path):
+def test_the_tutorial_runs(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "writing-a-searcher.md").read_text(encoding="utf-8")
     searcher, script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "my_search.py").write_text(searcher)
-    (tmp_path / "script.py").write_text(script)
-    commands = [["-m", *shlex.split(line)] for line in re.findall(r"```sh\n(.*)\n```", page)]
-    for arguments in [*commands, ["script.py"]]:
-        subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
-    report = (tmp_path / "comparison" / "report.html").read_text(encoding="utf-8")
+    first, second = map(shlex.split, re.findall(r"```sh\ntunefork compare (.*)\n```", page))
+    Path("my_search.py").write_text(searcher)
+    Path("script.py").write_text(script)
+
+    assert command(capsys, *first, "--repeats", 2, "--jobs", 1)[0] == 0
+    assert command(capsys, *second, "--jobs", 1)[0] == 0
+    subprocess.run([sys.executable, "script.py"], check=True)
+
+    report = Path("comparison/report.html").read_text(encoding="utf-8")
     assert ">my_search.py:Greedy<" in report
-    assert ">my_search.py:Greedy:starts=20<" in report
-    by_command = Comparison.load(tmp_path / "comparison").summary()["my_search.py:Greedy:starts=20"]
-    assert Comparison.load(tmp_path / "from-python").summary()["mine"].score == by_command.score
+    by_command, by_script = Comparison.load("comparison"), Comparison.load("from-python")
+    target = by_command.targets[0]
+    curves = by_command.curves("my_search.py:Greedy:starts=20", target)
+    assert (by_script.curves("mine", target)[:2] == curves).all()

@@ -14,6 +14,7 @@ from tunefork.tuner.errors import InputError
 if TYPE_CHECKING:
     from tunefork.comparison import Comparison
     from tunefork.comparison.entrants import Entry
+    from tunefork.comparison.targets import Sources
 
 Peers = Mapping[str, Callable[[str], "Entry"]]
 """Given as the context's object: `name:rest` then stands for the searcher `peers[name](rest)`."""
@@ -26,15 +27,18 @@ _CONDITIONS = ("budget", "fraction", "seconds", "batch", "noise")
 _FOR_SEARCHERS = ("searcher", "at", "add_to", "choose_on", "report_on", *_CONDITIONS)
 
 
-def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
+def _option(panel: str, help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel=panel)
 
 
 def compare(
     context: typer.Context,
     targets: Annotated[
-        list[Path] | None,
-        typer.Argument(help="Recordings, or folders of them. By default, those that ship."),
+        list[str] | None,
+        typer.Argument(
+            help="Recordings, folders of them, or built-in kernels to measure in full first. "
+            "By default, the recordings that ship."
+        ),
     ] = None,
     searcher: Annotated[
         list[str] | None,
@@ -93,7 +97,7 @@ def compare(
         models = [part for text in model for part in _NEXT.split(text)]
         _require_writable(folder)
         study = engine.study_models(
-            targets or None, models, sizes, repeats, seed, top=top, jobs=jobs, progress=True
+            _sources(targets), models, sizes, repeats, seed, top=top, jobs=jobs, progress=True
         )
         if as_json:
             print_json({"models": study.summary(), "failures": study.failures})
@@ -112,7 +116,7 @@ def compare(
         done = engine.Comparison.load(add_to).add(entries, jobs=jobs, progress=True)
     else:
         done = engine.compare(
-            targets or None,
+            _sources(targets),
             entries or CLASSIC,
             budget,
             repeats,
@@ -134,6 +138,19 @@ def compare(
     if held_out:
         _save(held_out, folder / "held-out", checkpoints)
     raise typer.Exit(1 if done.failures else 0)
+
+
+def _sources(targets: Sequence[str] | None) -> "Sources | None":
+    from tunefork.kernels.catalogue import FAMILIES
+
+    if not targets:
+        return None
+    return [
+        FAMILIES[name].problem({}, None, None)
+        if name in FAMILIES and not Path(name).exists()
+        else name
+        for name in targets
+    ]
 
 
 def _entries(texts: Sequence[str], peers: Peers) -> Iterator[tuple[str, "Entry"]]:

@@ -111,6 +111,8 @@ class Analysis:
                     f"{searcher} had nothing new to propose in {len(short)} of {len(runs)} runs, "
                     f"after a median of {np.median(short):g} evaluations; those keep their best."
                 )
+            if noted := [run.notes[0] for run in runs if run.notes]:
+                yield f"{searcher} has a note on {len(noted)} of {len(runs)} runs, like: {noted[0]}"
         for stick in self.yardsticks:
             if stick.shifted:
                 yield (

@@ -72,10 +72,11 @@ class _StoredTarget(msgspec.Struct):
     seconds: list[Annotated[float, msgspec.Meta(ge=0)]]
 
 
-class _StoredRun(msgspec.Struct):
+class _StoredRun(msgspec.Struct, omit_defaults=True):
     indices: list[_Position]
     seconds: list[float]
     stop_reason: StopReason
+    notes: tuple[str, ...] = ()
 
 
 class _StoredSearcher(msgspec.Struct):
@@ -166,7 +167,10 @@ def _restore_target(stored: _StoredTarget) -> Target:
 
 def _store_searcher(entered: Entered) -> _StoredSearcher:
     runs = {
-        name: [_StoredRun(r.indices.tolist(), r.seconds.tolist(), r.stop_reason) for r in repeats]
+        name: [
+            _StoredRun(r.indices.tolist(), r.seconds.tolist(), r.stop_reason, r.notes)
+            for r in repeats
+        ]
         for name, repeats in entered.runs.items()
     }
     return _StoredSearcher(entered.description, entered.sweep, dict(entered.versions), runs)
@@ -178,4 +182,7 @@ def _restore_runs(stored: list[_StoredRun], target: Target, plan: Plan, label: s
         for run in stored
     ):
         raise InputError(f"the runs of {label} on {target.name} are damaged")
-    return [Run(np.array(r.indices, np.intp), np.array(r.seconds), r.stop_reason) for r in stored]
+    return [
+        Run(np.array(r.indices, np.intp), np.array(r.seconds), r.stop_reason, r.notes)
+        for r in stored
+    ]

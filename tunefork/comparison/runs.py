@@ -1,12 +1,14 @@
 """Running a searcher many times on every target."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from tunefork import strategy
 from tunefork.comparison.entrants import Driver
 from tunefork.comparison.plan import Plan, run_seed
 from tunefork.comparison.targets import Floats, Target
@@ -26,6 +28,7 @@ class Run:
     seconds: Floats
     """The simulated time at which each measurement ended."""
     stop_reason: StopReason = StopReason.BUDGET
+    notes: tuple[str, ...] = ()
 
     @property
     def gave_up(self) -> bool:
@@ -53,7 +56,8 @@ def _run(driver: Driver, target: Target, plan: Plan, repeat: int) -> Run:
         heard = heard * np.random.default_rng([seed, 1]).lognormal(0, plan.noise, len(heard))
     loop = Loop(_TargetBackend(target, heard), seed, plan.batch)
     try:
-        outcome = driver.run(loop, plan.budget)
+        with _unlogged():
+            outcome = driver.run(loop, plan.budget)
     except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, SearcherError) else repr(error)
         raise SearcherError(f"{cause} (on {target.name}, with seed {seed})") from error
@@ -63,7 +67,17 @@ def _run(driver: Driver, target: Target, plan: Plan, repeat: int) -> Run:
         # The loop lets the last measurement finish late; only the first may here.
         in_time = max(1, np.count_nonzero(seconds <= plan.budget.seconds))
         indices, seconds = indices[:in_time], seconds[:in_time]
-    return Run(indices, seconds.round(6), outcome.stop_reason)
+    return Run(indices, seconds.round(6), outcome.stop_reason, outcome.notes)
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """A strategy's warnings are its notes too, which are reported once and not for every run."""
+    was_disabled, strategy.logger.disabled = strategy.logger.disabled, True
+    try:
+        yield
+    finally:
+        strategy.logger.disabled = was_disabled
 
 
 class _TargetBackend:

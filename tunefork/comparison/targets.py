@@ -16,6 +16,7 @@ from tunefork.api import tune
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats.loading import load
 from tunefork.tuner.function import Function
+from tunefork.tuner.loop import StopReason
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.protocols import Costs
 from tunefork.tuner.replay import recorded_seconds
@@ -123,7 +124,10 @@ def _refuse_if_too_large(source: Source) -> None:
 
 def _record(source: Source, progress: bool) -> Result:
     if isinstance(source, Problem | Function):
-        return tune(source, searcher="full", progress=progress)
+        result = tune(source, searcher="full", progress=progress)
+        if result.stop_reason == StopReason.INTERRUPTED:
+            raise KeyboardInterrupt  # `tune` took it, but part of a space is not what was asked for
+        return result
     return source if isinstance(source, Result) else load(source)
 
 

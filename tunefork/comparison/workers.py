@@ -8,6 +8,7 @@ from pickle import PicklingError
 from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib.externals.loky import get_reusable_executor
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from threadpoolctl import threadpool_limits
@@ -46,7 +47,10 @@ class Workers:
         except PicklingError as error:
             raise SearcherError("it cannot be sent to a worker; jobs=1 needs none") from error
         except BrokenExecutor as error:
-            raise SearcherError(f"its worker died: {str(error).splitlines()[0]}") from error
+            # A worker that could not unpack its task sends a traceback; one that was killed, none.
+            remote = str(error.__cause__ or "").strip('"\n').splitlines()
+            cause = remote[-1] if remote else str(error).splitlines()[0]
+            raise SearcherError(f"its worker died: {cause}") from error
         finally:
             self._bar.update(self._task, completed=before + len(work) * repeats)
         return [done[start : start + repeats] for start in range(0, len(done), repeats)]
@@ -56,6 +60,7 @@ class Workers:
 def start_workers(jobs: int | None, progress: bool, total: int) -> Iterator[Workers]:
     """`jobs` workers, or one a core, for `total` repeats in all."""
     require_count("jobs", jobs)
+    jobs = jobs or int(cpu_count())
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -68,7 +73,12 @@ def start_workers(jobs: int | None, progress: bool, total: int) -> Iterator[Work
     bar.add_task("", total=total)
     # One thread each: more would fight over the cores, and could change the order of sums.
     with bar, threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
-        yield Workers(jobs or cpu_count(), bar)
+        try:
+            yield Workers(jobs, bar)
+        finally:
+            if jobs > 1:
+                # Workers kept for the next call would run a user's module as it was before an edit.
+                get_reusable_executor(reuse=True).shutdown()
 
 
 def _call_each(function: Callable[[int], T], repeats: range) -> list[T]:
