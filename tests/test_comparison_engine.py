@@ -148,6 +148,7 @@ def test_a_function_is_called_once_for_each_configuration():
     function = Function(lambda x: calls.append(x) or (x - 7) ** 2, Space({"x": range(30)}), "f")
     comparison = compare(function, ["random", "full"], 10, 5, jobs=1)
     assert sorted(calls) == list(range(30))
+    assert "costs of zero or less" in str(comparison)
     assert comparison.summary()["full"].evaluations_to_reach <= 8
 
 

@@ -15,6 +15,8 @@ from tunefork.comparison.targets import Floats
 
 Measure = Callable[[Yardstick, Sequence[Run]], Floats]
 
+_QUICK_SECONDS = 0.001
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -118,6 +120,11 @@ class Analysis:
                 yield (
                     f"{stick.target.name} has costs of zero or less, so its fractions are of "
                     "costs moved and scaled to put the optimum at 1 and the median at 2."
+                )
+            if stick.target.seconds.mean() < _QUICK_SECONDS:
+                yield (
+                    f"Evaluations of {stick.target.name} take so little time that the figures in "
+                    "time mostly show that of the searchers and the loop."
                 )
             if not stick.cut_off:
                 yield f"On {stick.target.name} random search leaves no room, so every score is 0."

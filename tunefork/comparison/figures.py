@@ -28,6 +28,8 @@ def distributions(analysis: Analysis) -> Figure:
     searchers = list(analysis.finals)
     names = [stick.target.name for stick in analysis.yardsticks]
     figure, panels = drawing.panels(names, 0.55 + 0.16 * len(searchers), extra=0.3)
+    # Long labels, as in a sweep, get room of their own and do not squeeze the panels.
+    figure.set_figwidth(drawing.WIDTH + 0.06 * max(0, max(map(len, searchers)) - 32))
     for column, panel in enumerate(panels):
         samples = [finals[:, column] for finals in analysis.finals.values()]
         parts = panel.boxplot(
