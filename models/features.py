@@ -20,7 +20,7 @@ class Features:
 
     def __init__(self, space: Space) -> None:
         self._codes = space.codes
-        self._tables = [_describe(values) for values in space.parameters.values()]
+        self._tables = [describe(values) for values in space.parameters.values()]
 
     def __call__(self, indices: Indices) -> Matrix:
         columns = zip(self._tables, self._codes.T, strict=True)
@@ -28,7 +28,7 @@ class Features:
         return np.hstack(blocks) if blocks else np.zeros((len(indices), 1))
 
 
-def _describe(values: tuple[Value, ...]) -> Matrix:
+def describe(values: tuple[Value, ...]) -> Matrix:
     """A row of features for each value, with no constant or repeated column."""
     if not any(isinstance(value, str) for value in values):
         columns = _describe_numbers(np.array(values, dtype=np.float64))

@@ -31,14 +31,14 @@ class Regression(ABC):
         self._costs = np.asarray(costs, dtype=np.float64)
         self._scores = normal_scores(self._costs)
         self._fitted = self.regressor(int(rng.integers(2**32)))
-        with warnings.catch_warnings(), _one_thread():
+        with warnings.catch_warnings(), one_thread():
             # Stopping early is meant: only the order of the best few matters.
             warnings.simplefilter("ignore", ConvergenceWarning)
             self._fitted.fit(self._features(indices), self._scores)
 
     def predict(self, indices: Indices) -> Costs:
         scores = np.empty(len(indices))
-        with _one_thread():
+        with one_thread():
             for start in range(0, len(indices), _CHUNK):
                 chunk = slice(start, start + _CHUNK)
                 scores[chunk] = np.ravel(self._fitted.predict(self._features(indices[chunk])))
@@ -60,7 +60,7 @@ class Regressor(Regression):
         return fresh.set_params(**dict.fromkeys(unseeded, seed))
 
 
-def _one_thread() -> AbstractContextManager[object]:
+def one_thread() -> AbstractContextManager[object]:
     """So that sums, and with them a seed's search, do not depend on the number of cores."""
     limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
     return limit

@@ -1,6 +1,7 @@
 """The search strategies. Pass one to `tune`, configured, or pass its name."""
 
 from tunefork.searchers.annealing import Annealing
+from tunefork.searchers.bayes import Bayes
 from tunefork.searchers.full import Full
 from tunefork.searchers.genetic import Genetic
 from tunefork.searchers.ils import IteratedLocalSearch
@@ -10,6 +11,7 @@ from tunefork.searchers.random_search import RandomSearch
 
 __all__ = [
     "Annealing",
+    "Bayes",
     "Full",
     "Genetic",
     "IteratedLocalSearch",

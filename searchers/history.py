@@ -63,6 +63,9 @@ class History:
         """Whether all that is one change away from `index` has been tried."""
         return bool(self._tried[self._survey(index)[0]].all())
 
+    def untried(self, indices: Indices) -> Indices:
+        return indices[~self._tried[indices]]
+
     def random_codes(self) -> Codes:
         """A random value for each parameter, whether or not they are valid together."""
         return np.asarray(self.rng.random(len(self._radices)) * self._radices, dtype=np.intp)

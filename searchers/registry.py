@@ -9,6 +9,7 @@ SEARCHERS = Registry(
     {
         "full": "tunefork.searchers.full:Full",
         "random": "tunefork.searchers.random_search:RandomSearch",
+        "bayes": "tunefork.searchers.bayes:Bayes",
         "annealing": "tunefork.searchers.annealing:Annealing",
         "pso": "tunefork.searchers.pso:ParticleSwarm",
         "genetic": "tunefork.searchers.genetic:Genetic",

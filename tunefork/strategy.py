@@ -6,6 +6,7 @@ from typing import Any
 
 from tunefork.models.prediction import FEWEST_OK, Prediction, measure_best, round_sizes, validate
 from tunefork.models.registry import MODELS, as_model
+from tunefork.searchers.bayes import Bayes
 from tunefork.searchers.full import Full
 from tunefork.searchers.registry import SEARCHERS, as_searcher
 from tunefork.tuner.budget import DEFAULT_COUNT, Budget
@@ -17,7 +18,7 @@ from tunefork.tuner.result import ModelReport, Predicted
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_SEARCHER = "pso"
+DEFAULT_SEARCHER = "bayes"
 DEFAULT_TOP = 10
 _MODEL_SHARE = 0.6
 """What the model in `pso+mlp` gets of the count and of the seconds."""
@@ -51,7 +52,9 @@ class Strategy:
         follower = None
         if isinstance(searcher, str):
             self._searcher, follower = SEARCHERS.parse_first(searcher)
-            as_searcher(self._searcher)
+            made = as_searcher(self._searcher)
+            if isinstance(made, Bayes) and made.priors:
+                self._searcher = made  # whose label tells the file's content, not its name
         elif searcher is not None:
             self._searcher = as_searcher(searcher)
         if follower is not None and model is not None:

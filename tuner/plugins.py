@@ -100,8 +100,8 @@ class Registry:
         name = names.get(f"{kind.__module__}:{kind.__name__}", kind.__name__)
         fields = dataclasses.fields(plugin) if dataclasses.is_dataclass(plugin) else ()
         values = {f: getattr(plugin, f.name) for f in fields if f.init and f.repr}
-        shown = {f: v if isinstance(v, Setting) else type(v).__name__ for f, v in values.items()}
-        return _with_settings(name, {f.name: v for f, v in shown.items() if v != f.default})
+        shown = {f: _shown(v) for f, v in values.items()}
+        return _with_settings(name, {f.name: v for f, v in shown.items() if v != _shown(f.default)})
 
     def _locate(self, text: str) -> tuple[str, str | Path, str]:
         word = _NAME.match(text)
@@ -166,6 +166,13 @@ def _parse_value(text: str) -> Setting:
         with suppress(ValueError):
             return number(text)
     return _WORDS.get(text.lower(), text.strip("'\""))
+
+
+def _shown(value: object) -> Setting:
+    """An object goes by its `label` if it has one, or else by its type."""
+    return (
+        value if isinstance(value, Setting) else str(getattr(value, "label", type(value).__name__))
+    )
 
 
 def _with_settings(name: str, settings: Mapping[str, Setting]) -> str:

@@ -1,0 +1,70 @@
+"""What the Bayesian searcher asks of a model: which candidates are worth measuring."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tunefork.models.priors import Opinion
+from tunefork.tuner.errors import SearcherError
+from tunefork.tuner.protocols import Costs, Indices, Model
+from tunefork.tuner.space import Space
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Measurements, of which at least one is ok, and the proposals that await theirs."""
+
+    indices: Indices
+    costs: Costs
+    pending: Indices
+
+
+class Surrogate(Protocol):
+    def start(self, space: Space, rng: np.random.Generator, opinions: Sequence[Opinion]) -> None:
+        """Forget any earlier search."""
+
+    def promise(self, candidates: Indices, evidence: Evidence) -> Costs:
+        """How much each candidate is worth measuring next. Only the order counts."""
+
+
+@dataclass
+class ModelSurrogate:
+    """Any `Model`. If it has `spread(indices)`, a standard deviation, it explores as well."""
+
+    model: Model
+
+    def start(self, space: Space, rng: np.random.Generator, opinions: Sequence[Opinion]) -> None:
+        self._space, self._rng = space, rng
+
+    def promise(self, candidates: Indices, evidence: Evidence) -> Costs:
+        # Taking what is pending for mediocre sends the next proposal elsewhere.
+        mediocre = np.median(evidence.costs[np.isfinite(evidence.costs)])
+        indices = np.concatenate([evidence.indices, evidence.pending])
+        costs = np.append(evidence.costs, np.full(len(evidence.pending), mediocre))
+        self.model.fit(self._space, indices, costs, self._rng)
+        gain = costs.min() - self._answer("predict", candidates)
+        if not hasattr(self.model, "spread"):
+            return gain
+        spread = np.maximum(self._answer("spread", candidates), np.finfo(np.float32).tiny)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.nan_to_num(expected_improvement(gain, spread))
+
+    def _answer(self, method: str, candidates: Indices) -> Costs:
+        answer = np.asarray(getattr(self.model, method)(candidates), dtype=np.float64)
+        if answer.shape != candidates.shape or np.isnan(answer).any():
+            raise SearcherError(
+                f"{type(self.model).__name__}.{method} must return a number for each of the "
+                f"{len(candidates)} indices, and no NaN; it returned the shape {answer.shape}"
+            )
+        return answer
+
+
+def expected_improvement(gain: Costs, spread: Costs) -> Costs:
+    """The mean of max(0, x), where x is normal around `gain`."""
+    from scipy.special import ndtr
+
+    z = np.divide(gain, spread, dtype=np.float64)
+    return np.asarray(spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi)))
