@@ -14,7 +14,7 @@ from tunefork.tuner.errors import InputError
 if TYPE_CHECKING:
     from tunefork.comparison import Comparison
     from tunefork.comparison.entrants import Entry
-    from tunefork.comparison.targets import Sources
+    from tunefork.comparison.targets import Source, Sources
 
 Peers = Mapping[str, Callable[[str], "Entry"]]
 """Given as the context's object: `name:rest` then stands for the searcher `peers[name](rest)`."""
@@ -145,12 +145,11 @@ def _sources(targets: Sequence[str] | None) -> "Sources | None":
 
     if not targets:
         return None
-    return [
-        FAMILIES[name].problem({}, None, None)
-        if name in FAMILIES and not Path(name).exists()
-        else name
-        for name in targets
-    ]
+    sources: list[Source] = []
+    for name in targets:
+        built_in = name in FAMILIES and not Path(name).exists()
+        sources += FAMILIES[name].problems({}) if built_in else [name]
+    return sources
 
 
 def _entries(texts: Sequence[str], peers: Peers) -> Iterator[tuple[str, "Entry"]]:

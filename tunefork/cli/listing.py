@@ -34,7 +34,7 @@ def devices(as_json: AsJson = False) -> None:
 
 
 def kernels(as_json: AsJson = False) -> None:
-    """List the built-in kernels, with their default sizes and the size of each space."""
+    """List the built-in kernels, with their default sizes, their variants and their spaces."""
     from tunefork.kernels.catalogue import FAMILIES
 
     if as_json:
@@ -44,15 +44,20 @@ def kernels(as_json: AsJson = False) -> None:
                     "name": name,
                     "computes": family.summary,
                     "size": family.sizes,
+                    "variants": family.choices("variant"),
                     "spaces": family.space_sizes(),
                 }
                 for name, family in FAMILIES.items()
             ]
         )
         return
-    table = Table("name", "computes", "default size", "configurations", box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for title in "name", "computes", "default size", "choices":
+        table.add_column(title, no_wrap=title != "computes")
+    table.add_column("space", justify="right", no_wrap=True)
     for name, family in FAMILIES.items():
         sizes = ",".join(f"{key}={value}" for key, value in family.sizes.items())
-        spaces = "\n".join(f"{key}: {count:,}" for key, count in family.space_sizes().items())
-        table.add_row(name, family.summary, sizes, spaces)
+        options = [f"--{s} {value}" for s in ("variant", "space") for value in family.choices(s)]
+        counts = [f"{count:,}" for count in family.space_sizes().values()]
+        table.add_row(name, family.summary, sizes, "\n".join(options), "\n".join(counts))
     results.print(table)

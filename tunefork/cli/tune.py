@@ -6,15 +6,15 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import platformdirs
 import typer
 
 from tunefork.cli.common import AsJson, print_json, results
 from tunefork.tuner.errors import InputError, TuningError, unknown
 
 if TYPE_CHECKING:
+    from tunefork.cli.library import Choice, Survey
     from tunefork.tuner.problem import Problem
-    from tunefork.tuner.result import Result, Results
+    from tunefork.tuner.result import Result
 
 _INTERRUPTED = 130
 
@@ -27,9 +27,12 @@ def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
 
 
 def tune(
-    target: Annotated[str, typer.Argument(help="A built-in kernel, or a recording to replay.")],
+    target: Annotated[
+        str, typer.Argument(help="A built-in kernel, all, or a recording to replay.")
+    ],
     size: Annotated[str | None, _option("Kernel", "Such as m=256,n=256,k=256.")] = None,
     precision: Annotated[str | None, _option("Kernel", "Such as float32, the default.")] = None,
+    variant: Annotated[str | None, _option("Kernel", "Of gemv; by default, each.")] = None,
     space: Annotated[str | None, _option("Kernel", "One that `tunefork kernels` lists.")] = None,
     searcher: Annotated[str | None, _option("Search", "Such as pso, or pso:swarm_size=16.")] = None,
     budget: Annotated[int | None, _option("Search", "How many configurations to try.")] = None,
@@ -55,14 +58,16 @@ def tune(
 ) -> None:
     """Find the best configuration of a kernel."""
     from tunefork import Final, Journal, Result, Timing, api
+    from tunefork.cli.library import Choice, default_journal
 
-    problem = _open(target, size, precision, space)
-    if journal is None and not isinstance(problem, Result):
-        journal = _default_journal(target, problem)
     if output and output.is_dir():
         raise InputError(f"--output {output} is a folder")
-    try:
-        result = api.tune(
+    choice = Choice(_assignments("--size", size or ""), precision, variant, space)
+    final = Final(baseline=_assignments("--baseline", baseline) if baseline else None)
+
+    def search(problem: Problem | Result) -> Result:
+        path = journal or (None if isinstance(problem, Result) else default_journal(problem))
+        return api.tune(
             problem,
             searcher=searcher,
             budget=budget,
@@ -76,10 +81,18 @@ def tune(
             timeout=timeout,
             runs=runs,
             timing=Timing(cold_cache=cold_cache),
-            final=Final(baseline=_assignments("--baseline", baseline) if baseline else None),
-            journal=journal and Journal(journal, fresh),
+            final=final,
+            journal=path and Journal(path, fresh),
             progress=True,
         )
+
+    if choice.is_several(target):
+        if baseline:
+            raise InputError("--baseline is for one kernel, and of gemv for one --variant")
+        _report_survey(choice.tune_each(target, device, search), output, as_json)
+        return
+    try:
+        result = search(_open(target, choice, device))
     except TuningError as error:
         if error.result is not None:
             _report(error.result, output, as_json)
@@ -88,18 +101,16 @@ def tune(
         raise typer.Exit(_INTERRUPTED)
 
 
-def _open(
-    target: str, size: str | None, precision: str | None, space: str | None
-) -> Problem | Result:
+def _open(target: str, choice: Choice, device: str | None) -> Problem | Result:
     from tunefork import load
     from tunefork.kernels.catalogue import FAMILIES
 
     if target in FAMILIES:
-        return FAMILIES[target].problem(_assignments("--size", size or ""), precision, space)
+        return choice.problem(target, device)
     if not Path(target).exists():
-        raise InputError(f"{unknown('kernel', target, FAMILIES)}; nor is it a file")
-    if size or precision or space:
-        raise InputError("--size, --precision and --space are for built-in kernels")
+        raise InputError(f"{unknown('kernel', target, [*FAMILIES, 'all'])}; nor is it a file")
+    if choice.sizes or choice.precision or choice.variant or choice.space:
+        raise InputError("--size, --precision, --variant and --space are for built-in kernels")
     return load(target)
 
 
@@ -117,23 +128,30 @@ def _assignments(option: str, text: str) -> dict[str, int]:
     return values
 
 
-def _default_journal(name: str, problem: Problem) -> Path:
-    stem = "-".join([name, *map(str, problem.details.values())])
-    return platformdirs.user_state_path("tunefork") / "journals" / f"{stem}.jsonl"
-
-
-def _report(outcome: Result | Results, output: Path | None, as_json: bool) -> str:
-    """Show the outcome before saving it, which may fail. Returns why the last search stopped."""
-    from tunefork import Result
+def _report(result: Result, output: Path | None, as_json: bool) -> str:
+    """Show the result before saving it, which may fail. Returns why the search stopped."""
     from tunefork.cli.report import print_result, summary
 
-    each = [outcome] if isinstance(outcome, Result) else list(outcome.values())
     if as_json:
-        print_json(summary(outcome) if isinstance(outcome, Result) else list(map(summary, each)))
+        print_json(summary(result))
     else:
-        for result in each:
-            print_result(result)
-            results.print()
-    if output and any(result.measurements for result in each):
-        outcome.save(output)
-    return each[-1].stop_reason
+        print_result(result)
+        results.print()
+    if output and result.measurements:
+        result.save(output)
+    return result.stop_reason
+
+
+def _report_survey(survey: Survey, output: Path | None, as_json: bool) -> None:
+    from tunefork import Results
+
+    if as_json:
+        print_json(survey.summaries())
+    else:
+        survey.print_table()
+    if output and (measured := {n: r for n, r in survey.results.items() if r.measurements}):
+        Results(measured).save(output)
+    if survey.interrupted:
+        raise typer.Exit(_INTERRUPTED)
+    if survey.errors:
+        raise TuningError(f"could not tune {', '.join(survey.errors)}")

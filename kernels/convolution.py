@@ -1,0 +1,83 @@
+"""conv2d: the convolution of an image with a small filter."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tunefork.kernels.operands import Operands
+from tunefork.kernels.precision import sources
+from tunefork.kernels.sizes import doubling, require_room
+from tunefork.tuner.arguments import Array
+from tunefork.tuner.errors import InputError, require_count
+from tunefork.tuner.problem import Problem
+from tunefork.tuner.space import Space
+
+_LARGEST_FILTER = 33
+# Compilers take minutes over many more multiply-adds than this in a row.
+_MOST_UNROLLED = 2048
+
+
+def space() -> Space:
+    return Space(
+        {
+            **{"WGSX": doubling(8, 64), "WGSY": doubling(2, 16)},
+            **{"WPTX": doubling(1, 8), "WPTY": doubling(1, 8), "VW": doubling(1, 4)},
+            **{"LOCAL": [0, 1], "PAD": [0, 1], "UNROLL": [0, 1]},
+        },
+        ["VW <= WPTX", "WPTX * WPTY <= 32", "PAD <= LOCAL"],
+    )
+
+
+def conv2d(
+    m: int = 4096,
+    n: int = 4096,
+    precision: Any = "float32",
+    *,
+    filter_size: int | tuple[int, int] = 7,
+) -> Problem:
+    """2-D convolution with an m×n output
+
+    `filter_size` is the filter's side, or its rows and columns. The image is larger than the
+    output by one less. Vector widths that do not divide n are left out of the space.
+    """
+    make = Operands(precision)
+    kind = make.kind
+    rows, columns = _filter_shape(filter_size)
+    taps = rows * columns
+
+    def elements(m: int, n: int) -> tuple[list[int], list[int]]:
+        return [(m + rows - 1) * (n + columns - 1), taps], [m * n]
+
+    def reference(m: int, n: int, image: Array, weights: Array, output: Array) -> Array:
+        shifted = sliding_window_view(make.widen(image), output.shape)
+        return np.asarray(np.einsum("ij,ijyx->yx", make.widen(weights)[::-1, ::-1], shifted))
+
+    m, n = require_room("conv2d", kind, elements, m=m, n=n)
+    image = make.factors(m + rows - 1, n + columns - 1, terms=taps)
+    weights = make.factors(rows, columns, terms=taps)
+    staged = (
+        f"(WGSY * WPTY + {rows - 1}) * (WGSX * WPTX + (ceil_div({columns - 1}, VW) + PAD) * VW)"
+    )
+    return Problem(
+        sources("conv2d"),
+        "conv2d",
+        space().where(f"{n} % VW == 0 and UNROLL * WPTX * WPTY * {taps} <= {_MOST_UNROLLED}"),
+        [np.int32(m), np.int32(n), image, weights, make.output(m, n, scale=1)],
+        global_size=[f"ceil_div({n}, WPTX)", f"ceil_div({m}, WPTY)"],
+        local_size=["WGSX", "WGSY"],
+        reference=reference,
+        defines={**kind.defines, "FILTER_M": rows, "FILTER_N": columns},
+        local_memory=f"LOCAL * {kind.computed.itemsize} * {staged}",
+        flops=kind.multiply_add_flops * m * n * taps,
+        details={"m": m, "n": n, "filter_size": f"{rows}x{columns}", **kind.details},
+    )
+
+
+def _filter_shape(size: Any) -> tuple[int, int]:
+    sides = size if isinstance(size, list | tuple) and len(size) == 2 else (size, size)
+    for side in sides:
+        require_count("filter_size", side, optional=False)
+        if side > _LARGEST_FILTER:
+            raise InputError(f"a filter's sides may be up to {_LARGEST_FILTER}, not {side}")
+    return int(sides[0]), int(sides[1])

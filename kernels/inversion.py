@@ -1,0 +1,76 @@
+"""invert: the inverses of the diagonal blocks of a triangular matrix."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tunefork.kernels.operands import Operands
+from tunefork.kernels.precision import sources
+from tunefork.kernels.sizes import doubling, require_room, round_up
+from tunefork.tuner.arguments import Array, Scratch
+from tunefork.tuner.errors import InputError, require_count
+from tunefork.tuner.problem import Launch, Problem
+from tunefork.tuner.space import Space
+
+_BLOCKS = doubling(8, 256)
+_SMALL = "INTERNAL_BLOCK_SIZE"
+
+
+def space() -> Space:
+    shape = {"TMMWGSX": doubling(4, 16), "TMMWGSY": doubling(4, 16)}
+    return Space(
+        {_SMALL: doubling(8, 32), "LOCALPAD": [0, 1], **shape},
+        [f"max(TMMWGSX, TMMWGSY) <= {_SMALL}"],
+    )
+
+
+def invert(n: int = 128, precision: Any = "float32", *, block: int = 64) -> Problem:
+    """The inverses of the diagonal blocks of a triangular matrix
+
+    The matrix is lower triangular, and what is stored above its diagonal is ignored. If `block`
+    does not divide n, the last block is completed with the identity.
+    """
+    make = Operands(precision)
+    kind = make.kind
+    require_count("block", block, optional=False)
+    if (block := int(block)) not in _BLOCKS:
+        raise InputError(f"block must be one of {_BLOCKS}, not {block}")
+    (n,) = require_room("invert", kind, lambda n: ([n * n], [round_up(n, block) * block]), n=n)
+    rows = round_up(n, block)
+
+    # A strong diagonal keeps the blocks well conditioned.
+    a = make.values(n, n)
+    a /= math.sqrt(block)
+    np.fill_diagonal(a, 2 * make.values(n))
+    inverses = make.output(rows // block, block, block, scale=2)
+    known, product = Scratch(rows * block, kind.computed), Scratch(rows * block, kind.computed)
+
+    def launches(INTERNAL_BLOCK_SIZE: int) -> list[Launch]:
+        small, shape = INTERNAL_BLOCK_SIZE, ["TMMWGSX", "TMMWGSY"]
+        steps = [Launch("invert_small", [np.int32(n), a, known, inverses], rows, small)]
+        for size in map(np.int32, doubling(small, block // 2)):
+            groups = [rows // 2 // small, size // small]
+            right, left = [size, np.int32(n), a, known, product], [size, product, known, inverses]
+            steps.append(Launch("merge_right", right, groups=groups, local_size=shape))
+            steps.append(Launch("merge_left", left, groups=groups, local_size=shape))
+        return steps
+
+    def reference(a: Array, inverses: Array) -> None:
+        for number, corner in enumerate(range(0, n, block)):
+            part = np.tril(a[corner : corner + block, corner : corner + block])
+            whole = np.eye(block, dtype=np.result_type(a, np.float64))
+            whole[: len(part), : len(part)] = part
+            inverses[number] = np.tril(np.linalg.inv(whole))
+
+    return Problem(
+        sources("invert"),
+        "invert",
+        space().where(f"{_SMALL} <= {block}"),
+        [a, inverses],
+        launches=launches,
+        reference=reference,
+        defines={**kind.defines, "BLOCK": block},
+        local_memory=f"{2 * kind.computed.itemsize} * {_SMALL} * ({_SMALL} + LOCALPAD)",
+        details={"n": n, "block": block, **kind.details},
+    )

@@ -1,0 +1,105 @@
+"""gemv: a matrix times a vector, in three variants."""
+
+from typing import Any, overload
+
+import numpy as np
+
+from tunefork.kernels.operands import Operands
+from tunefork.kernels.precision import sources
+from tunefork.kernels.sizes import doubling, require_room
+from tunefork.tuner.arguments import Array
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formula import Value
+from tunefork.tuner.problem import Launch, Problem
+from tunefork.tuner.space import Space
+
+SPACES = {
+    "general": lambda: Space(
+        {"WGS1": doubling(32, 256), "WPT1": doubling(1, 4), "SPLIT1": doubling(1, 256)},
+        ["SPLIT1 <= WGS1"],
+    ),
+    "fast": lambda: Space(
+        {
+            **{"WGS2": doubling(16, 256), "WPT2": doubling(1, 4), "VW2": doubling(1, 8)},
+            **{"SPLIT2": doubling(1, 256), "UNROLL2": doubling(1, 4)},
+        },
+        ["SPLIT2 <= WGS2"],
+    ),
+    "fast_rot": lambda: Space(
+        {"WGS3": doubling(16, 128), "WPT3": doubling(1, 32), "VW3": doubling(1, 8)},
+        ["VW3 <= WPT3"],
+    ),
+}
+
+# What the source calls each variant's parameters.
+_DEFINES: dict[str, dict[str, Value]] = {
+    "general": {"WGS": "WGS1", "WPT": "WPT1", "VW": 1, "SPLIT": "SPLIT1", "UNROLL": 4},
+    "fast": {"WGS": "WGS2", "WPT": "WPT2", "VW": "VW2", "SPLIT": "SPLIT2", "UNROLL": "UNROLL2"},
+    "fast_rot": {"WGS": "WGS3", "WPT": "WPT3", "VW": "VW3"},
+}
+
+
+@overload
+def gemv(
+    m: int = ...,
+    n: int = ...,
+    precision: Any = ...,
+    *,
+    variant: None = ...,
+    alpha: complex = ...,
+    beta: complex = ...,
+) -> list[Problem]: ...
+@overload
+def gemv(
+    m: int = ...,
+    n: int = ...,
+    precision: Any = ...,
+    *,
+    variant: str,
+    alpha: complex = ...,
+    beta: complex = ...,
+) -> Problem: ...
+def gemv(
+    m: int = 2048,
+    n: int = 2048,
+    precision: Any = "float32",
+    *,
+    variant: str | None = None,
+    alpha: complex = 2.0,
+    beta: complex = 0.5,
+) -> Problem | list[Problem]:
+    """y ← αAx + βy
+
+    The variants are "general", "fast" and "fast_rot"; with none named, a list of all three.
+    Vector widths that do not divide n are left out of the space.
+    """
+    make = Operands(precision)
+    kind, factors = make.kind, [make.scalar("alpha", alpha), make.scalar("beta", beta)]
+    if variant is not None and variant not in list(SPACES):
+        raise InputError(unknown("variant", variant, SPACES))
+    m, n = require_room("gemv", kind, lambda m, n: ([m * n, n], [m]), m=m, n=n)
+    y = make.in_out(m, scale=abs(alpha) + abs(beta))
+    arguments = [np.int32(m), np.int32(n), *factors, *make.rows_and_vector(m, n), y]
+
+    def reference(*arguments: Array) -> Array:
+        *_, alpha, beta, a, x, y = arguments
+        return np.asarray(alpha * (make.widen(a) @ make.widen(x)) + beta * make.widen(y))
+
+    def problem(variant: str) -> Problem:
+        rotated, defines = variant == "fast_rot", _DEFINES[variant]
+        rows = "WGS" if rotated else "WGS // SPLIT * WPT"
+        in_local = "WPT * (WGS + 2)" if rotated else "WPT * WGS * (SPLIT > 1)"
+        return Problem(
+            sources("gemv"),
+            f"gemv_{variant}",
+            SPACES[variant]().where(f"{n} % {defines['VW']} == 0"),
+            launches=[Launch("gemv", arguments, groups=f"ceil_div({m}, {rows})", local_size="WGS")],
+            arguments=arguments,
+            reference=reference,
+            defines={**kind.defines, **defines, "ROTATED": rotated},
+            local_memory=f"{kind.computed.itemsize} * {in_local}",
+            bytes=(m * n + 2 * m + n) * kind.stored.itemsize,
+            details={"m": m, "n": n, "variant": variant, **kind.details},
+        )
+
+    return list(map(problem, SPACES)) if variant is None else problem(variant)

@@ -1,0 +1,41 @@
+"""ger: the outer product of two vectors, added to a matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from tunefork.kernels.operands import Operands
+from tunefork.kernels.precision import sources
+from tunefork.kernels.sizes import doubling, require_room
+from tunefork.tuner.problem import Problem
+from tunefork.tuner.space import Space
+
+
+def space() -> Space:
+    shape = {"WGS1": doubling(4, 512), "WGS2": doubling(1, 256)}
+    return Space({**shape, "WPT": doubling(1, 4), "VW": doubling(1, 4)})
+
+
+def ger(
+    m: int = 1024, n: int = 1024, precision: Any = "float32", *, alpha: complex = 2.0
+) -> Problem:
+    """A ← αxyᵀ + A
+
+    Vector widths that do not divide n are left out of the space.
+    """
+    make = Operands(precision)
+    kind, factor = make.kind, make.scalar("alpha", alpha)
+    m, n = require_room("ger", kind, lambda m, n: ([m, n], [m * n]), m=m, n=n)
+    a = make.in_out(m, n, scale=2 * abs(alpha) + 1)
+    return Problem(
+        sources("ger"),
+        "ger",
+        space().where(f"{n} % VW == 0"),
+        [np.int32(m), np.int32(n), factor, make.values(m), make.values(n), a],
+        groups=[f"ceil_div({n}, WGS1 * WPT * VW)", f"ceil_div({m}, WGS2 * WPT)"],
+        local_size=["WGS1", "WGS2"],
+        reference=lambda m, n, alpha, x, y, a: np.outer(alpha * make.widen(x), y) + a,
+        defines=kind.defines,
+        bytes=(2 * m * n + m + n) * kind.stored.itemsize,
+        details={"m": m, "n": n, **kind.details},
+    )

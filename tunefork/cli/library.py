@@ -1,0 +1,144 @@
+"""The built-in kernels at the command line: which are meant, and tuning several in a row."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from rich import box
+from rich.table import Table
+
+from tunefork.cli.common import results as out
+from tunefork.cli.report import summary
+from tunefork.kernels.catalogue import FAMILIES
+from tunefork.kernels.sizes import meant_for
+from tunefork.progress import RATE_UNITS
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.errors import InputError, TuningError, unknown
+from tunefork.tuner.formula import describe_config
+from tunefork.tuner.loop import StopReason
+from tunefork.tuner.problem import Problem
+from tunefork.tuner.result import Result
+
+ALL = "all"
+
+
+@dataclass
+class Survey:
+    """How each of several kernels fared. One that failed may have a result too."""
+
+    names: list[str] = field(default_factory=list)
+    results: dict[str, Result] = field(default_factory=dict)
+    errors: dict[str, TuningError] = field(default_factory=dict)
+    interrupted: bool = False
+
+    def summaries(self) -> list[dict[str, Any]]:
+        return [
+            (summary(self.results[name]) if name in self.results else {"name": name, "best": None})
+            | {"error": str(self.errors[name]) if name in self.errors else None}
+            for name in self.names
+        ]
+
+    def print_table(self) -> None:
+        """One row a kernel: its winner, or why it has none."""
+        if first := next(iter(self.results.values()), None):
+            computed = f", computed in {c}," if (c := first.details.get("computed_in")) else ""
+            out.print(f"{first.details['precision']}{computed} on {first.device}\n", style="bold")
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+        table.add_column("kernel", no_wrap=True)
+        for title in "ms", "rate", "ok":
+            table.add_column(title, justify="right", no_wrap=True)
+        table.add_column("best configuration", overflow="fold")
+        for name in self.names:
+            if error := self.errors.get(name):
+                reason = " ".join(str(error).splitlines()[:2])
+                table.add_row(name, "", "", "failed", reason, style="red")
+            else:
+                table.add_row(name, *_winner(self.results[name]))
+        out.print(table)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the options say about the kernel."""
+
+    sizes: Mapping[str, int]
+    precision: str | None
+    variant: str | None
+    space: str | None
+
+    def is_several(self, target: str) -> bool:
+        has_variants = target in FAMILIES and bool(FAMILIES[target].choices("variant"))
+        return target == ALL or (has_variants and not self.variant)
+
+    def problem(self, family: str, device: str | None) -> Problem:
+        with meant_for(select(device)):
+            (problem,) = FAMILIES[family].problems(
+                self.sizes, self.precision, variant=self.variant, space=self.space
+            )
+        return problem
+
+    def tune_each(
+        self, target: str, device: str | None, tune: Callable[[Problem], Result]
+    ) -> Survey:
+        """Tune every variant of a family, or of all, going on past those that fail."""
+        survey = Survey()
+        try:
+            for name, family, choice in self._kernels(target):
+                try:
+                    survey.results[name] = tune(choice.problem(family, device))
+                except TuningError as error:
+                    survey.errors[name] = error
+                    if error.result is not None:
+                        survey.results[name] = error.result
+                survey.names.append(name)
+                if (result := survey.results.get(name)) and (
+                    result.stop_reason == StopReason.INTERRUPTED
+                ):
+                    raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            survey.interrupted = True
+        # A mistake in the options fails every kernel alike, and is told once.
+        if not survey.results and len(set(map(str, survey.errors.values()))) == 1:
+            raise next(iter(survey.errors.values()))
+        return survey
+
+    def _kernels(self, target: str) -> Iterator[tuple[str, str, "Choice"]]:
+        for family, choice in self._shared_out() if target == ALL else [(target, self)]:
+            if variants := FAMILIES[family].choices("variant"):
+                for variant in [choice.variant] if choice.variant else variants:
+                    yield f"{family}_{variant}", family, replace(choice, variant=variant)
+            else:
+                yield family, family, choice
+
+    def _shared_out(self) -> Iterator[tuple[str, "Choice"]]:
+        """Each family, with those of the sizes, the variant and the space that it has."""
+        families = FAMILIES.values()
+        for setting, given, known in [
+            ("size", self.sizes, [size for family in families for size in family.sizes]),
+            ("variant", [self.variant], [v for f in families for v in f.choices("variant")]),
+            ("space", [self.space], [s for f in families for s in f.choices("space")]),
+        ]:
+            if strays := [name for name in given if name and name not in known]:
+                raise InputError(unknown(setting, strays[0], dict.fromkeys(known)))
+        for name, family in FAMILIES.items():
+            sizes = {key: size for key, size in self.sizes.items() if key in family.sizes}
+            variant = self.variant if self.variant in family.choices("variant") else None
+            space = self.space if self.space in family.choices("space") else None
+            yield name, Choice(sizes, self.precision, variant, space)
+
+
+def default_journal(problem: Problem) -> Path:
+    """A file for each kernel, size and precision."""
+    stem = "-".join([problem.name, *(f"{key}={value}" for key, value in problem.details.items())])
+    return platformdirs.user_state_path("tunefork") / "journals" / f"{stem}.jsonl"
+
+
+def _winner(result: Result) -> list[str]:
+    best = result.best
+    rates = [
+        f"{best.metrics[r]:,.1f} {unit}" for r, unit in RATE_UNITS.items() if r in best.metrics
+    ]
+    ok = f"{len(result.ranking)}/{len(result.measurements)}"
+    return [f"{best.cost:.4g}", " ".join(rates), ok, describe_config(best.config)]
