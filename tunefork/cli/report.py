@@ -80,7 +80,8 @@ def _line(text: str, style: str = "") -> None:
 
 def _heading(result: Result) -> str:
     heading = f"{result.name} on {result.device}" if result.device else result.name
-    heading += f": {len(result.measurements):,} of {len(result.space):,} configurations"
+    of = f" of {len(result.space):,}" if len(result.space) > len(result.measurements) else ""
+    heading += f": {len(result.measurements):,}{of} configurations"
     if result.searcher:
         heading += f" by {result.searcher} (seed {result.seed})"
     if result.seconds:

@@ -1,5 +1,6 @@
 """The OpenCL runtime."""
 
+import linecache
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -68,6 +69,8 @@ class OpenCLRuntime:
         if name not in (known := module.kernel_names.split(";")):
             raise RuntimeFault(unknown("kernel", name, known))
         kernel = cl.Kernel(module, name)
+        # pyopencl files generated code here for each kernel, and searches it all for the next.
+        linecache.clearcache()
         if kernel.num_args != len(arguments):
             raise RuntimeFault(f"{name} takes {kernel.num_args} arguments, not {len(arguments)}")
         for position, argument in enumerate(arguments):

@@ -1,13 +1,13 @@
 """Checks that run on the device. They can only clear an array: a doubt is settled on the host."""
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
-from tunefork.tuner.device.runtime import Memory, Module, Runtime
+from tunefork.tuner.device.runtime import Kernel, Memory, Module, Runtime
 from tunefork.tuner.plan import Program
 from tunefork.tuner.verification import Tolerance
 
@@ -18,6 +18,7 @@ class Scanner:
     def __init__(self, runtime: Runtime, max_work_group: int) -> None:
         self._runtime = runtime
         self._group = min(256, max_work_group)
+        self._kernel = cache(self._bind)
 
     def checksum(self, memory: Memory, nbytes: int) -> int:
         return self._scan("checksum", [memory], nbytes // 4)
@@ -36,12 +37,14 @@ class Scanner:
         return self._scan(f"doubt_{element}", arguments, nbytes // element.itemsize) == 0
 
     def _scan(self, name: str, arguments: list[object], count: int) -> int:
-        runtime = self._runtime
+        self._runtime.fill(self._answer, 0, 4)
+        self._runtime.launch(self._kernel(name, tuple(arguments), count))
+        return int(self._runtime.read(self._answer, 4).view(np.uint32)[0])
+
+    def _bind(self, name: str, arguments: tuple[object, ...], count: int) -> Kernel:
         items = -(-count // (_SPAN * self._group)) * self._group
-        arguments = [*arguments, np.uint64(count).tobytes(), self._answer]
-        runtime.fill(self._answer, 0, 4)
-        runtime.launch(runtime.bind(self._module, name, arguments, (items,), (self._group,)))
-        return int(runtime.read(self._answer, 4).view(np.uint32)[0])
+        arguments = (*arguments, np.uint64(count).tobytes(), self._answer)
+        return self._runtime.bind(self._module, name, arguments, (items,), (self._group,))
 
     @cached_property
     def _module(self) -> Module:
