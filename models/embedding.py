@@ -12,7 +12,7 @@ from tunefork.tuner.grid import Codes
 Points = NDArray[np.float32]
 
 _MOST_SET_APART = 32
-_APART = 0.3
+_APART = 0.2
 
 
 class Embedding:

@@ -10,83 +10,95 @@ from tunefork.models.embedding import Embedding, Points
 from tunefork.models.kriging import Kriging
 from tunefork.models.priors import Opinion
 from tunefork.models.regression import one_thread
+from tunefork.models.roundness import Oddness
 from tunefork.models.scores import normal_scores
 from tunefork.models.surrogate import Evidence, expected_improvement
-from tunefork.tuner.errors import require_positive
+from tunefork.tuner.errors import require_positive, require_share
 from tunefork.tuner.protocols import Costs, Indices
 from tunefork.tuner.space import Space
 
-_RATE = 0.3
-_SIG = 1.0
-_BETA = 0.7
-_FAIL = "skip"
-_FP = 2
-_PF = 0.2
-_W0 = 1.0
-_TAU = 0.5
-_WARP = None
+_EXPLORATION = 0.8
+"""The factor on the standard deviation. Budgets are short, so it is a little under 1."""
+_ODD_DISCOUNT = 40
+"""After this many measurements, a size that is no power of two still costs a factor of e."""
+_FEWEST_FOR_RELEVANCE = 8
+_RELEVANCE_STEP = 0.3
+_RELEVANCE_RANGE = (-5, 4)
+_TRUST = 0.3
+"""The priors' weight in the mean before any measurement, and its standard deviation."""
+_OPINION_SCALE = 0.2
+"""The priors' scores are coordinates too: what performed alike elsewhere lies close."""
 
 
 @dataclass
 class GaussianProcess:
-    """A Gaussian process on the normal scores of the costs' ranks."""
+    """A Gaussian process on the normal scores of the costs' ranks, with failures last.
 
-    length_scale: float = 2.8
-    noise: float = 0.01
+    It learns as it goes how much each parameter matters, and how far each prior can be trusted.
+    """
+
+    length_scale: float = 2.4
+    """Each parameter's length scale at first, where a feature spans 1: more is smoother."""
+    noise: float = 0.03
+    """The share of the scores' variance that is put down to chance."""
 
     def __post_init__(self) -> None:
         require_positive("length_scale", self.length_scale, optional=False)
-        require_positive("noise", self.noise, optional=False)
+        require_share("noise", self.noise)
 
     def start(self, space: Space, rng: np.random.Generator, opinions: Sequence[Opinion]) -> None:
-        import scipy.linalg  # noqa: F401  (`one_thread` limits only the libraries that are loaded)
-
         self._codes = space.codes
         self._embed = Embedding(space.parameters.values())
+        self._oddness = Oddness(space)
         self._opinions = opinions
         parameters = len(set(self._embed.owners))
         self._owners = np.append(self._embed.owners, parameters + np.arange(len(opinions)))
+        # For each parameter and each prior, the log of the factor on its squared distances.
         self._relevance = np.zeros(parameters + len(opinions))
 
     def promise(self, candidates: Indices, evidence: Evidence) -> Costs:
+        """The expected improvement. What is pending has no cost yet, but leaves less to learn."""
         with one_thread():
-            return self._promise(candidates, evidence)
+            scores = normal_scores(evidence.costs)
+            known = np.concatenate([evidence.indices, evidence.pending])
+            kriging = Kriging(self._locate(known), self.noise)
+            covariance = kriging.covariance(self._locate(candidates))
 
-    def _promise(self, candidates: Indices, evidence: Evidence) -> Costs:
-        order = np.argsort(evidence.costs, kind="stable")
-        costs = evidence.costs[order]
-        failed = np.isinf(costs)
-        known = np.concatenate([evidence.indices[order], evidence.pending])
-        scores = (_WARP or normal_scores)(costs[~failed] if _FAIL == "skip" else costs)
-        points, guesses = self._locate(known)
-        kriging = Kriging(points, self.noise)
-        others, other_guesses = self._locate(candidates)
-        covariance = kriging.covariance(others)
+            guesses = self._guesses(evidence.indices)
+            centre = guesses.mean(axis=0)
+            trust = _trust(kriging, guesses - centre, scores)
+            residuals = scores - (guesses - centre) @ trust
+            trend = (self._guesses(candidates) - centre) @ trust
+            mean = trend + covariance @ kriging.weights(residuals)
+            spread = _EXPLORATION * kriging.spread(covariance)
+            if len(scores) >= _FEWEST_FOR_RELEVANCE and scores.any():
+                self._learn_relevance(kriging.slopes(residuals))
+        discount = np.exp(-_ODD_DISCOUNT / len(known) * self._oddness(candidates))
+        return np.asarray(discount * expected_improvement(scores.min() - mean, spread))
 
-        residuals, trend = scores, 0.0
-        if self._opinions:
-            centre = guesses[: len(scores)].mean(axis=0)
-            basis = guesses[: len(scores)] - centre
-            white, count = kriging.whiten(basis), len(self._opinions)
-            precision = count / _TAU**2
-            trust = np.linalg.solve(
-                white.T @ white + precision * np.eye(count),
-                white.T @ kriging.whiten(scores) + precision * _W0 / count,
-            ).clip(0)
-            residuals, trend = scores - basis @ trust, (other_guesses - centre) @ trust
-        mean = trend + covariance @ kriging.weights(residuals)
-        promise = expected_improvement(scores[0] - mean, _BETA * kriging.spread(covariance))
-        if failed.any():
-            promise *= np.clip(1 - covariance @ kriging.weights(failed * 1.0), 0.01, 1) ** _FP
-        if len(scores) >= 8:
-            slopes = np.bincount(self._owners, kriging.slopes(residuals))
-            self._relevance += _RATE * np.tanh((slopes - self._relevance / _SIG**2) / 2)
-        return promise
+    def _guesses(self, indices: Indices) -> Points:
+        """A column for each prior."""
+        columns = np.array([opinion(indices) for opinion in self._opinions], dtype=np.float32)
+        return columns.reshape(len(self._opinions), len(indices)).T
 
-    def _locate(self, indices: Indices) -> tuple[Points, Points]:
+    def _locate(self, indices: Indices) -> Points:
         points = self._embed(self._codes[indices])
-        guesses = np.array([opinion(indices) for opinion in self._opinions], dtype=np.float32).T
         if self._opinions:
-            points = np.hstack([points, _PF / math.sqrt(len(self._opinions)) * guesses])
+            scale = _OPINION_SCALE / math.sqrt(len(self._opinions))
+            points = np.hstack([points, scale * self._guesses(indices)])
         points *= (np.exp(self._relevance / 2) / self.length_scale).astype(np.float32)[self._owners]
-        return points, guesses
+        return points
+
+    def _learn_relevance(self, slopes: Costs) -> None:
+        """One short step uphill a proposal, under a standard normal prior, in place of a fit."""
+        uphill = np.bincount(self._owners, slopes) - self._relevance
+        self._relevance += _RELEVANCE_STEP * np.tanh(uphill / 2)
+        self._relevance = self._relevance.clip(*_RELEVANCE_RANGE)
+
+
+def _trust(kriging: Kriging, guesses: Points, scores: Costs) -> Costs:
+    """Each prior's weight, by Bayesian regression. One that runs against the scores gets none."""
+    count = guesses.shape[1]
+    white = kriging.whiten(guesses)
+    precision = white.T @ white + count / _TRUST**2 * np.eye(count)
+    return np.linalg.solve(precision, white.T @ kriging.whiten(scores) + 1 / _TRUST).clip(0)

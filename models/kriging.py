@@ -6,6 +6,9 @@ from tunefork.models.embedding import Points
 from tunefork.models.features import Matrix
 from tunefork.tuner.protocols import Costs
 
+_LEAST_NOISE = 1e-4
+"""Less would let rounding in single precision show."""
+
 
 class Kriging:
     """Conditions on `points`, which are in units of the length scale.
@@ -19,10 +22,10 @@ class Kriging:
 
         self._points = points
         self._distances = _distances(points.astype(np.float64), points.astype(np.float64))
-        covariance = _matern(self._distances) + noise * np.eye(len(points))
+        covariance = _matern(self._distances) + max(noise, _LEAST_NOISE) * np.eye(len(points))
         self._whitener: Matrix = lapack.dtrtri(np.linalg.cholesky(covariance), lower=1)[0]
 
-    def whiten(self, values: Matrix) -> Matrix:
+    def whiten(self, values: Matrix | Points) -> Matrix:
         """Values at the first points, as independent draws of unit variance."""
         return self._whitener[: len(values), : len(values)] @ values
 

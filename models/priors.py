@@ -1,6 +1,6 @@
 """Results from other devices or problem sizes, as a first guess at the order of a space."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from typing import TypeAlias
@@ -9,15 +9,19 @@ import numpy as np
 
 from tunefork.models.embedding import Embedding, Points
 from tunefork.models.kriging import Kriging
+from tunefork.models.regression import one_thread
 from tunefork.models.scores import normal_scores
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats.loading import load
+from tunefork.tuner.formula import Value
+from tunefork.tuner.grid import Codes
 from tunefork.tuner.lookup import Lookup
 from tunefork.tuner.protocols import Costs, Indices
 from tunefork.tuner.result import Result
 from tunefork.tuner.space import Space
 
+_FAVOURITES = 200
 _MOST_FITTED = 256
 _LENGTH_SCALE = 2.5
 _NOISE = 0.05
@@ -50,16 +54,20 @@ class Prior:
 
 
 Source: TypeAlias = Prior | Result | str | PathLike[str]
+Sources: TypeAlias = Source | Iterable[Source] | Mapping[str, Source]
 
 
 class Priors(tuple[Prior, ...]):
     """Loaded priors, each once, in an order that their content fixes."""
 
     @classmethod
-    def of(cls, sources: Source | Iterable[Source]) -> "Priors":
-        several = isinstance(sources, Iterable) and not isinstance(sources, str)
-        each = sources if isinstance(sources, Iterable) and several else [sources]
-        by_digest = {prior.digest: prior for prior in map(Prior.of, each)}  # type: ignore[arg-type]
+    def of(cls, sources: Sources) -> "Priors":
+        each: Iterable[Source]
+        if isinstance(sources, str) or not isinstance(sources, Iterable):
+            each = [sources]
+        else:
+            each = sources.values() if isinstance(sources, Mapping) else sources
+        by_digest = {prior.digest: prior for prior in map(Prior.of, each)}
         return cls(by_digest[key] for key in sorted(by_digest))
 
     @property
@@ -83,48 +91,55 @@ class Opinion:
                 f"{', '.join(prior.space.parameters)}, and the space {', '.join(space.parameters)}"
             )
         # The space's values come first, so that its codes need no translation.
-        values = [
-            tuple(dict.fromkeys(space.parameters[name] + prior.space.parameters[name]))
+        values = {
+            name: tuple(dict.fromkeys(space.parameters[name] + prior.space.parameters[name]))
             for name in shared
-        ]
-        theirs = dict(zip(prior.space.parameters, prior.space.codes.T, strict=True))
-        columns = []
-        for name, union in zip(shared, values, strict=True):
-            positions = {value: code for code, value in enumerate(union)}
-            columns.append(
-                np.take([positions[v] for v in prior.space.parameters[name]], theirs[name])
-            )
-        # Of those that differ only in parameters that the space lacks, the best counts.
+        }
+        radices = list(map(len, values.values()))
         order = np.argsort(prior.costs, kind="stable")
-        codes, radices = np.column_stack(columns)[order], list(map(len, values))
+        codes = _recoded(prior.space, values)[order]
+        # Of those that differ only in parameters that the space lacks, the best counts.
         firsts = np.unique(Lookup(codes, radices).find(codes))
-        self._codes, self._scores = codes[firsts], normal_scores(prior.costs[order][firsts])
-        self._lookup = Lookup(self._codes, radices)
+        codes, self._scores = codes[firsts], normal_scores(prior.costs[order][firsts])
+        self._lookup = Lookup(codes, radices)
         self._space = space
         self._columns = [list(space.parameters).index(name) for name in shared]
         self._known = np.full(len(space), np.nan, dtype=np.float32)
+        self.favourites = self._completed(codes[:_FAVOURITES], rng)
+        """The prior's best, as far as the space has them."""
 
-        best = np.arange(min(len(firsts), _MOST_FITTED // 4))
-        others = len(best) + rng.permutation(len(firsts) - len(best))[: _MOST_FITTED - len(best)]
+        best = np.arange(min(len(codes), _MOST_FITTED // 4))
+        others = len(best) + rng.permutation(len(codes) - len(best))[: _MOST_FITTED - len(best)]
         fitted = np.concatenate([best, others])
-        self._embed = Embedding(values)
-        self._kriging = Kriging(self._embed(self._codes[fitted]) / _LENGTH_SCALE, _NOISE)
-        self._weights = self._kriging.weights(self._scores[fitted])
+        self._embed = Embedding(values.values())
+        with one_thread():
+            self._kriging = Kriging(self._embed(codes[fitted]) / _LENGTH_SCALE, _NOISE)
+            self._weights = self._kriging.weights(self._scores[fitted])
 
     def __call__(self, indices: Indices) -> Points:
-        new = indices[np.isnan(self._known[indices])]
-        codes = self._space.codes[new][:, self._columns]
-        found = self._lookup.find(codes)
-        scores = self._scores[found]
-        points = self._embed(codes[found < 0]) / _LENGTH_SCALE
-        scores[found < 0] = self._kriging.covariance(points) @ self._weights
-        self._known[new] = scores
+        if len(new := indices[np.isnan(self._known[indices])]):
+            codes = self._space.codes[new][:, self._columns]
+            found = self._lookup.find(codes)
+            scores = self._scores[found]
+            points = self._embed(codes[found < 0]) / _LENGTH_SCALE
+            with one_thread():
+                scores[found < 0] = self._kriging.covariance(points) @ self._weights
+            self._known[new] = scores
         return self._known[indices]
 
-    def favourites(self, count: int, rng: np.random.Generator) -> Indices:
-        """The configurations nearest to the prior's best."""
-        sizes = np.array([len(values) for values in self._space.parameters.values()])
-        codes = rng.integers(sizes, size=(min(count, len(self._codes)), len(sizes)))
-        codes[:, self._columns] = self._codes[:count]
-        found: Indices = self._space.find(codes)
+    def _completed(self, codes: Codes, rng: np.random.Generator) -> Indices:
+        """The valid ones, with random values for the parameters that the prior lacks."""
+        rows = self._space.codes[rng.integers(len(self._space), size=len(codes))].astype(np.intp)
+        rows[:, self._columns] = codes
+        found: Indices = self._space.find(rows)
         return found[found >= 0]
+
+
+def _recoded(space: Space, values: Mapping[str, tuple[Value, ...]]) -> Codes:
+    """The space's configurations as positions in `values`, whose parameters alone are kept."""
+    codes = dict(zip(space.parameters, space.codes.T, strict=True))
+    columns = []
+    for name, listed in values.items():
+        positions = {value: code for code, value in enumerate(listed)}
+        columns.append(np.take([positions[value] for value in space.parameters[name]], codes[name]))
+    return np.column_stack(columns)

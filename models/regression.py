@@ -68,6 +68,7 @@ def one_thread() -> AbstractContextManager[object]:
 
 @cache
 def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (only libraries that are loaded by now will be found)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

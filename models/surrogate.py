@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tunefork.models.embedding import Points
 from tunefork.models.priors import Opinion
 from tunefork.tuner.errors import SearcherError
 from tunefork.tuner.protocols import Costs, Indices, Model
@@ -15,7 +16,7 @@ from tunefork.tuner.space import Space
 
 @dataclass(frozen=True)
 class Evidence:
-    """Measurements, of which at least one is ok, and the proposals that await theirs."""
+    """Measurements, and the proposals that await theirs."""
 
     indices: Indices
     costs: Costs
@@ -40,12 +41,14 @@ class ModelSurrogate:
         self._space, self._rng = space, rng
 
     def promise(self, candidates: Indices, evidence: Evidence) -> Costs:
+        ok = evidence.costs[np.isfinite(evidence.costs)]
+        if len(ok) < 2:
+            return self._rng.random(len(candidates))
         # Taking what is pending for mediocre sends the next proposal elsewhere.
-        mediocre = np.median(evidence.costs[np.isfinite(evidence.costs)])
         indices = np.concatenate([evidence.indices, evidence.pending])
-        costs = np.append(evidence.costs, np.full(len(evidence.pending), mediocre))
+        costs = np.append(evidence.costs, np.full(len(evidence.pending), np.median(ok)))
         self.model.fit(self._space, indices, costs, self._rng)
-        gain = costs.min() - self._answer("predict", candidates)
+        gain: Costs = costs.min() - self._answer("predict", candidates)
         if not hasattr(self.model, "spread"):
             return gain
         spread = np.maximum(self._answer("spread", candidates), np.finfo(np.float32).tiny)
@@ -62,7 +65,7 @@ class ModelSurrogate:
         return answer
 
 
-def expected_improvement(gain: Costs, spread: Costs) -> Costs:
+def expected_improvement(gain: Costs, spread: Costs | Points) -> Costs:
     """The mean of max(0, x), where x is normal around `gain`."""
     from scipy.special import ndtr
 

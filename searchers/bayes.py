@@ -1,58 +1,66 @@
 """Bayesian optimisation."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tunefork.models.gaussian_process import GaussianProcess
-from tunefork.models.priors import Opinion, Priors, Source
+from tunefork.models.priors import Opinion, Priors, Sources
 from tunefork.models.registry import as_model
+from tunefork.models.roundness import Oddness
 from tunefork.models.surrogate import Evidence, ModelSurrogate, Surrogate
 from tunefork.searchers.history import History
 from tunefork.searchers.shortlist import Shortlist
 from tunefork.tuner.errors import require_count
-from tunefork.tuner.protocols import Indices
 from tunefork.tuner.space import Space
 
+# These bound the work of a proposal, whatever the budget and the batch.
 _MOST_EVIDENCE = 200
 _MOST_PENDING = 64
+
 _LEADERS = 3
-_FAVOURITES = 200
-_PI = 0
-_OPEN = 1
+_ODD_HANDICAP = 3
+"""In the opening, a size that is no power of two is less likely by e to this power."""
 
 
 @dataclass
 class Bayes:
-    """Measure next what a model of the costs so far expects to improve most on the best."""
+    """Measure next what a model of the costs so far expects to improve most on the best.
 
-    priors: Source | Iterable[Source] = ()
+    tunefork.tune(problem, searcher=Bayes(priors=["gemm_A100.json"]), budget=50)
+    """
+
+    priors: Sources = ()
     """Results from other devices or problem sizes, or the paths of their files."""
     surrogate: Any = None
     """A `GaussianProcess`, which is the default, or any model that `tune` takes."""
     starts: int = 4
-    """How many configurations are measured before the surrogate is asked."""
+    """How many configurations are proposed before the surrogate is asked."""
 
     def __post_init__(self) -> None:
         require_count("starts", self.starts, optional=False)
         self.priors = Priors.of(self.priors) or ()
         _as_surrogate(self.surrogate)
 
+    def with_priors(self, more: Sources) -> "Bayes":
+        """A searcher with these settings and further priors."""
+        return replace(self, priors=Priors.of(self.priors) + Priors.of(more))
+
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._history = History(space, rng, budget)
         self._opinions = [Opinion(prior, space, rng) for prior in Priors.of(self.priors)]
         self._surrogate = _as_surrogate(self.surrogate)
         self._surrogate.start(space, rng, self._opinions)
-        favourites = [opinion.favourites(_FAVOURITES, rng) for opinion in self._opinions]
-        self._shortlist = Shortlist(space, rng, np.concatenate([np.empty(0, np.intp), *favourites]))
+        self._shortlist = Shortlist(space, rng, [opinion.favourites for opinion in self._opinions])
+        self._oddness = Oddness(space)
         self._told: list[tuple[float, int]] = []
         self._pending: list[int] = []
-        self._runners_up: list[int] = []
+        self._chosen: list[int] = []
 
     def ask(self, n: int) -> Sequence[int]:
-        return self._history.propose(n, self._choose)
+        return self._history.propose(n, self._next)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         for index, cost in zip(indices, costs, strict=True):
@@ -60,36 +68,28 @@ class Bayes:
             self._told.append((cost, index))
             self._pending.remove(index)
 
-    def _choose(self) -> int:
-        history = self._history
-        if not self._runners_up:
-            informed = history.count >= self.starts and len(history.ranking) >= 2
-            self._runners_up = self._most_promising() if informed else self._opening()
-        index = self._runners_up.pop(0) if self._runners_up else history.anywhere()
-        self._pending.append(index)
+    def _next(self) -> int:
+        self._chosen = self._chosen or self._choose()
+        self._pending.append(index := self._chosen.pop(0))
         return index
 
-    def _opening(self) -> list[int]:
-        count = self._history.count
-        if not self._opinions or count >= _OPEN * (len(self._opinions) + 1):
-            return []
-        if not len(candidates := self._history.untried(self._shortlist.draw(()))):
-            return []
-        scores = np.array([opinion(candidates) for opinion in self._opinions])
-        turn = count % (len(scores) + 1)
-        self._shortlist.rank(candidates, -scores.mean(axis=0))
-        return [int(candidates[(scores[turn - 1] if turn else scores.mean(axis=0)).argmin()])]
-
-    def _most_promising(self) -> list[int]:
-        history = self._history
+    def _choose(self) -> list[int]:
+        history, shortlist = self._history, self._shortlist
         leaders = [index for _, index in history.ranking[:_LEADERS]]
-        candidates = history.untried(self._shortlist.draw(leaders))
+        candidates = history.untried(shortlist.draw(leaders))
         if not len(candidates):
-            return []
-        promise = self._surrogate.promise(candidates, self._evidence())
-        # In a long search one fit serves several proposals, since each matters less.
-        count = 1 + len(self._told) // (2 * _MOST_EVIDENCE)
-        return list(map(int, self._shortlist.rank(candidates, promise)[:count]))
+            return [history.anywhere()]
+        if history.count >= self.starts and len(self._told) >= 2:
+            promise = self._surrogate.promise(candidates, self._evidence())
+            # In a long search one fit serves several proposals, since each matters less.
+            return shortlist.best(candidates, promise, 1 + len(self._told) // (2 * _MOST_EVIDENCE))
+        if self._opinions and history.count <= len(self._opinions):
+            # What the priors like together, then each one's own choice.
+            heard = [self._opinions[history.count - 1]] if history.count else self._opinions
+            dislike = sum((opinion(candidates) for opinion in heard), np.zeros(len(candidates)))
+            return shortlist.best(candidates, -dislike, 1)
+        luck = history.rng.gumbel(size=len(candidates))
+        return [int(candidates[np.argmax(luck - _ODD_HANDICAP * self._oddness(candidates))])]
 
     def _evidence(self) -> Evidence:
         """All that was told; in a long search the best, the latest and a sample of the rest."""
@@ -99,11 +99,11 @@ class Bayes:
             sample = [told[place] for place in self._history.rng.integers(len(told), size=third)]
             told = list(dict.fromkeys(self._history.ranking[:third] + told[-third:] + sample))
         costs, indices = zip(*told, strict=True)
-        pending: Indices = np.array(self._pending[-_MOST_PENDING:], dtype=np.intp)
+        pending = np.array(self._pending[-_MOST_PENDING:], dtype=np.intp)
         return Evidence(np.array(indices), np.array(costs, dtype=np.float64), pending)
 
 
 def _as_surrogate(given: Any) -> Surrogate:
-    if given is None:
+    if given is None or given is GaussianProcess:
         return GaussianProcess()
-    return given if isinstance(given, GaussianProcess) else ModelSurrogate(as_model(given))
+    return replace(given) if isinstance(given, GaussianProcess) else ModelSurrogate(as_model(given))

@@ -1,6 +1,8 @@
 """The searchers by name. Other packages add theirs to the entry points `tunefork.searchers`."""
 
+from tunefork.searchers.bayes import Bayes
 from tunefork.searchers.optuna_sampler import Optuna, is_sampler
+from tunefork.tuner.errors import InputError
 from tunefork.tuner.plugins import Registry, instance_of, require_methods
 from tunefork.tuner.protocols import Searcher
 
@@ -25,4 +27,15 @@ def as_searcher(given: object) -> Searcher:
     if is_sampler(searcher):
         return Optuna(searcher)
     require_methods(searcher, "searcher", "start", "ask", "tell")
+    return searcher
+
+
+def as_bayes(given: object) -> Bayes | None:
+    """The `Bayes` that `given` stands for, to hand priors to; None for any other searcher."""
+    spec, model = SEARCHERS.parse_first(given) if isinstance(given, str) else (given, None)
+    searcher = instance_of(spec)
+    if not isinstance(searcher, Bayes):
+        return None
+    if model is not None:
+        raise InputError(f"priors go with bayes on its own, not with {given!r}")
     return searcher

@@ -170,9 +170,9 @@ def _parse_value(text: str) -> Setting:
 
 def _shown(value: object) -> Setting:
     """An object goes by its `label` if it has one, or else by its type."""
-    return (
-        value if isinstance(value, Setting) else str(getattr(value, "label", type(value).__name__))
-    )
+    if isinstance(value, Setting):
+        return value
+    return str(getattr(value, "label", type(value).__name__))
 
 
 def _with_settings(name: str, settings: Mapping[str, Setting]) -> str:

@@ -24,11 +24,20 @@ _NEXT = re.compile(r",(?!\s*\w+\s*=)")
 _LABELLED = re.compile(r"([^:=]+)=(.+)")
 
 _CONDITIONS = ("budget", "fraction", "seconds", "batch", "noise")
-_FOR_SEARCHERS = ("searcher", "at", "add_to", "choose_on", "report_on", *_CONDITIONS)
+_FOR_SEARCHERS = (
+    "searcher",
+    "at",
+    "add_to",
+    "choose_on",
+    "report_on",
+    "prior",
+    "transfer",
+    *_CONDITIONS,
+)
 
 
-def _option(panel: str, help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel=panel)
+def _option(panel: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel)
 
 
 def compare(
@@ -70,6 +79,12 @@ def compare(
     add_to: Annotated[
         Path | None, typer.Option(help="A finished comparison's folder, to add the searchers to.")
     ] = None,
+    prior: Annotated[
+        list[Path] | None, _option("Priors", "A result for bayes to learn from. Repeatable.")
+    ] = None,
+    transfer: Annotated[
+        bool, _option("Priors", "Give bayes the other targets of the same kernel.", "--transfer")
+    ] = False,
     choose_on: Annotated[
         list[str] | None,
         _option("Sweeps", "Choose settings on targets with this in their name, kernel or device."),
@@ -113,11 +128,13 @@ def compare(
     _require_writable(folder)
     if add_to:
         _refuse(context, ("targets", "repeats", "seed", *_CONDITIONS), "is fixed by --add-to")
-        done = engine.Comparison.load(add_to).add(entries, jobs=jobs, progress=True)
+        done = engine.Comparison.load(add_to).add(
+            entries, priors=prior or (), transfer=transfer, jobs=jobs, progress=True
+        )
     else:
         done = engine.compare(
             _sources(targets),
-            entries or CLASSIC,
+            entries or (["random", "bayes"] if prior or transfer else CLASSIC),
             budget,
             repeats,
             seed,
@@ -125,6 +142,8 @@ def compare(
             seconds=seconds,
             batch=batch,
             noise=noise,
+            priors=prior or (),
+            transfer=transfer,
             jobs=jobs,
             progress=True,
         )

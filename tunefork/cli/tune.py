@@ -13,6 +13,7 @@ from tunefork.tuner.errors import InputError, TuningError, unknown
 
 if TYPE_CHECKING:
     from tunefork.cli.library import Choice, Survey
+    from tunefork.searchers import Bayes
     from tunefork.tuner.problem import Problem
     from tunefork.tuner.result import Result
 
@@ -35,6 +36,9 @@ def tune(
     variant: Annotated[str | None, _option("Kernel", "Of gemv; by default, each.")] = None,
     space: Annotated[str | None, _option("Kernel", "One that `tunefork kernels` lists.")] = None,
     searcher: Annotated[str | None, _option("Search", "Such as pso, or pso:swarm_size=16.")] = None,
+    prior: Annotated[
+        list[Path] | None, _option("Search", "A result from another device or size. Repeatable.")
+    ] = None,
     budget: Annotated[int | None, _option("Search", "How many configurations to try.")] = None,
     fraction: Annotated[float | None, _option("Search", "The same, as a share.")] = None,
     seconds: Annotated[float | None, _option("Search", "How long to search.")] = None,
@@ -69,7 +73,7 @@ def tune(
         path = journal or (None if isinstance(problem, Result) else default_journal(problem))
         return api.tune(
             problem,
-            searcher=searcher,
+            searcher=_informed(searcher, prior) if prior else searcher,
             budget=budget,
             fraction=fraction,
             seconds=seconds,
@@ -112,6 +116,14 @@ def _open(target: str, choice: Choice, device: str | None) -> Problem | Result:
     if choice.sizes or choice.precision or choice.variant or choice.space:
         raise InputError("--size, --precision, --variant and --space are for built-in kernels")
     return load(target)
+
+
+def _informed(searcher: str | None, priors: list[Path]) -> Bayes:
+    from tunefork.searchers.registry import as_bayes
+
+    if not (bayes := as_bayes(searcher or "bayes")):
+        raise InputError(f"--prior is for the searcher bayes, not for {searcher}")
+    return bayes.with_priors(priors)
 
 
 def _assignments(option: str, text: str) -> dict[str, int]:

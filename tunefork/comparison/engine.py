@@ -16,7 +16,9 @@ from tunefork.comparison.record import Entered, Record
 from tunefork.comparison.runs import run_all
 from tunefork.comparison.statistics import Difference
 from tunefork.comparison.targets import Floats, Sources, gather
+from tunefork.comparison.transfer import hand_out
 from tunefork.comparison.workers import start_workers
+from tunefork.models.priors import Sources as PriorSources
 from tunefork.tuner.budget import Budget
 from tunefork.tuner.errors import InputError, SearcherError, require_count, unknown
 
@@ -32,6 +34,8 @@ def compare(
     seconds: float | None = None,
     batch: int = 1,
     noise: float = 0.0,
+    priors: PriorSources = (),
+    transfer: bool = False,
     jobs: int | None = None,
     progress: bool = False,
 ) -> Comparison:
@@ -41,7 +45,8 @@ def compare(
     recordings that ship with tunefork. `searchers` are names such as `"pso:swarm_size=8|16"`,
     objects, or a dict of those by label. Each run may spend `budget` evaluations (100 by default),
     a `fraction` of the space or simulated `seconds`, with `batch` proposals in flight. `noise`
-    blurs the costs that searchers hear, and not those that they are judged by. The work is
+    blurs the costs that searchers hear, and not those that they are judged by. Every `bayes`
+    gets the `priors` and, with `transfer`, the other targets of the same kernel. The work is
     spread over `jobs` processes, one a core by default.
 
         comparison = compare("path/to/recordings", ["random", "pso", MySearcher()], budget=100)
@@ -54,7 +59,9 @@ def compare(
     entrants = enter(searchers)
     if not entrants:
         raise InputError("there is nothing to compare: no searchers were given")
-    return Comparison(_with(Record(plan, gather(targets, progress)), entrants, jobs, progress))
+    gathered = gather(targets, progress)
+    entrants = hand_out(entrants, gathered, priors, transfer)
+    return Comparison(_with(Record(plan, gathered), entrants, jobs, progress))
 
 
 class Comparison:
@@ -87,10 +94,17 @@ class Comparison:
         return dict(self._record.failures)
 
     def add(
-        self, searchers: Entries, *, jobs: int | None = None, progress: bool = False
+        self,
+        searchers: Entries,
+        *,
+        priors: PriorSources = (),
+        transfer: bool = False,
+        jobs: int | None = None,
+        progress: bool = False,
     ) -> Comparison:
         """This comparison with more searchers. Only they run; a label used before is replaced."""
-        return Comparison(_with(self._record, enter(searchers), jobs, progress))
+        entrants = hand_out(enter(searchers), self._record.targets, priors, transfer)
+        return Comparison(_with(self._record, entrants, jobs, progress))
 
     def choose(self, on: str | Iterable[str], report_on: str | Iterable[str] = ()) -> Comparison:
         """Keep each sweep's best setting `on` some targets, and compare on the others.

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from tunefork.comparison.targets import Target
+from tunefork.models.priors import Priors
 from tunefork.searchers.registry import SEARCHERS
 from tunefork.strategy import Outcome, Strategy
 from tunefork.tuner.budget import Budget
@@ -50,7 +51,7 @@ class Entrant:
         if _is_per_target(entry):
             entry = entry(target.name)
         searcher = SEARCHERS.parse_first(entry)[0].create() if isinstance(entry, str) else entry
-        if any(map(target.is_source_of, getattr(searcher, "priors", None) or ())):
+        if any(map(target.is_source_of, Priors.of(getattr(searcher, "priors", None) or ()))):
             raise InputError(
                 f"{self.label} has {target.name} as its own prior, so it would be told the "
                 "answer: give each target the other recordings only"

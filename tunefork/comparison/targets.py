@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunefork.api import tune
+from tunefork.models.priors import Prior
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats.loading import load
 from tunefork.tuner.function import Function
@@ -30,6 +31,7 @@ Sources: TypeAlias = Source | Iterable[Source] | Mapping[str, Source]
 SHIPPED = Path(__file__).parent.parent / "recordings"
 MOST_FOR_A_PROBLEM = 20_000
 MOST_FOR_A_FUNCTION = 1_000_000
+_MOST_COMPARED = 1000
 _SUFFIXES = (".json", ".jsonl", ".csv")
 
 
@@ -58,12 +60,19 @@ class Target:
         fields = self.name, self.kernel, self.device
         return any(fnmatchcase(field.lower(), f"*{pattern.lower()}*") for field in fields)
 
-    def is_source_of(self, result: Result) -> bool:
-        """Whether most of `result` is this target's own costs, as in a copy or a replay of it."""
-        ok = [m for m in result.measurements if m.ok]
-        indices = self.space.indices([m.config for m in ok])
-        same = np.isclose(self.costs[indices], [m.cost for m in ok], rtol=1e-9, atol=0)
-        return 2 * int(np.count_nonzero(same & (indices >= 0))) > len(ok)
+    def as_prior(self) -> Prior:
+        return Prior(self.name, self.space, self.costs)
+
+    def is_source_of(self, prior: Prior) -> bool:
+        """Whether most of `prior` is this target's own costs, as in a copy or a replay of it."""
+        ok = np.flatnonzero(np.isfinite(prior.costs))
+        sample = ok[:: 1 + len(ok) // _MOST_COMPARED]
+        # A copy may have gained or lost parameters that have only one value.
+        firsts = {name: values[0] for name, values in self.space.parameters.items()}
+        configs = [firsts | prior.space[index] for index in sample]
+        indices = self.space.indices([{name: c[name] for name in firsts} for c in configs])
+        same = np.isclose(self.costs[indices], prior.costs[sample], rtol=1e-6, atol=0)
+        return 2 * int(np.count_nonzero(same & (indices >= 0))) > len(sample)
 
 
 def gather(sources: Sources | None, progress: bool = False) -> list[Target]:

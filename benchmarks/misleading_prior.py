@@ -1,0 +1,25 @@
+"""What a prior costs that has everything backwards: each target's own order, reversed.
+
+python -m benchmarks.misleading_prior path/to/recordings
+"""
+
+import sys
+
+from tunefork import compare
+from tunefork.comparison.targets import gather
+from tunefork.models.priors import Prior
+from tunefork.searchers import Bayes
+
+
+def main(recordings: list[str]) -> None:
+    # Failures come first in it, since their cost turns into minus infinity.
+    backwards = {t.name: Prior(t.name, t.space, -t.costs) for t in gather(recordings or None)}
+
+    def reversed_prior(name: str) -> Bayes:
+        return Bayes(priors=[backwards[name]])
+
+    print(compare(recordings or None, ["bayes", reversed_prior], 100, 30, progress=True))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
