@@ -62,9 +62,10 @@ def split_options(options: Sequence[str] | str) -> list[str]:
     texts = [options] if isinstance(options, str) else list(options)
     texts.append(os.environ.get("TUNEFORK_BUILD_OPTIONS", ""))
     try:
-        return [option for text in texts for option in shlex.split(text)]
+        words = iter([option for text in texts for option in shlex.split(text)])
     except (ValueError, AttributeError) as error:
         raise InputError(f"cannot read the compiler options {texts}: {error}") from None
+    return [word + next(words, "") if word == "-I" else word for word in words]
 
 
 class Programs:
@@ -117,8 +118,7 @@ class Programs:
         return self._texts[path]
 
     def _option_folders(self) -> list[Path]:
-        pairs = zip(self.options, [*self.options[1:], ""], strict=False)
-        return [Path(option[2:] or after) for option, after in pairs if option.startswith("-I")]
+        return [Path(option[2:]) for option in self.options if option.startswith("-I")]
 
     def _headers(self, text: str, folders: list[Path], found: dict[Path, str]) -> dict[Path, str]:
         for name in _INCLUDE.findall(text):

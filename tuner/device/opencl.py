@@ -2,8 +2,11 @@
 
 import linecache
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -127,14 +130,20 @@ class OpenCLRuntime:
 
 
 def _options(program: Program) -> list[str]:
-    return [*map(_quoted, program.options), "-cl-kernel-arg-info"]
+    return [*map(_as_one_word, program.options), "-cl-kernel-arg-info"]
 
 
-def _quoted(option: str) -> str:
-    """Drivers get the options as one line, and split it at spaces outside quotes."""
+@cache
+def _as_one_word(option: str) -> str:
+    """Drivers get the options as one line and split it at spaces, some even inside quotes."""
     if " " not in option:
         return option
-    return f'-I "{option[2:]}"' if option.startswith("-I") else f'"{option}"'
+    if not option.startswith("-I"):
+        return f'"{option}"'
+    # A worker's temporary folder goes when the run ends.
+    link = Path(tempfile.mkdtemp(), "headers")
+    link.symlink_to(Path(option[2:]).absolute())
+    return f"-I{link}"
 
 
 def _argument_names(kernel: cl.Kernel) -> list[str]:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all test-wheel lint setup
+
+demo: setup
+	$(BIN)/tunefork tune gemm --size m=256,n=256,k=256 --space small --searcher pso --seconds 25 --fresh
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+test-all: test test-wheel
+	$(BIN)/pytest -m sweep --timeout 3600
+
+test-wheel: setup
+	.ci/check-wheel
+
+lint: setup .venv/has-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/has-tunefork
+	@.ci/ensure-device $(BIN)/python
+
+.venv/has-tunefork: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tunefork needs Python 3.11 or later; choose one with make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/has-tools: .venv/has-tunefork
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """Keep journals out of the user's folders, and compile each test kernel only once."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(shared / "pocl")))
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "tests")]))
+        # Tests run side by side, so each takes one core unless it says otherwise.
+        patch.setenv("TUNEFORK_COMPILERS", "1")
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        patch.delenv("TUNEFORK_BUILD_OPTIONS", raising=False)
+        yield

@@ -1,0 +1,105 @@
+"""No wrong kernel gets through, and the message says what is wrong."""
+
+import numpy as np
+import pytest
+from small_problems import X, doubling, quickly, statuses
+
+import tunefork
+from tunefork import Final, InOut, Output, Problem, Space, TuningError
+
+SIZES = {"checked on the host": 256, "scanned on the device": (1 << 18) + 3}
+
+FAULTS = {
+    "if (i == 5) return;": "arguments[2] (y): 1 of {n:,} values were never written",
+    "if (i == 0) y[n] = 1;": "arguments[2] (y): was overrun: the kernel wrote up to 4 bytes past",
+    "if (i == 0) x[-2] = 1;": "[1] (x): was overrun: the kernel wrote up to 8 bytes before",
+    "if (i == 0) y[n] = x[n];": "(y): was overrun",
+    "if (i == n - 1) { y[i] = 2 * x[i]; x[i] = 0; return; }": "(x): is an input, but the kernel",
+    "if (i == 9) { y[i] = NAN; return; }": "at [9], is nan instead",
+    "if (i == n - 1) { y[i] = 2.01f * x[i]; return; }": "the worst, at [{last}]",
+}
+
+
+@pytest.mark.parametrize("n", SIZES.values(), ids=SIZES)
+def test_each_fault_is_named_and_the_next_configuration_gets_clean_data(n):
+    x = np.random.default_rng(0).random(n, dtype=np.float32) + 1
+    faults = "".join(f"if (P == {2 * k + 1}) {{ {fault} }}\n" for k, fault in enumerate(FAULTS))
+    result = quickly(doubling(faults + "y[i] = 2 * x[i];", range(2 * len(FAULTS) + 1), x=x))
+    assert statuses(result) == ["ok", "wrong_result"] * len(FAULTS) + ["ok"]
+    for measurement, message in zip(result.measurements[1::2], FAULTS.values(), strict=True):
+        assert message.format(n=n, last=n - 1) in measurement.message
+
+
+@pytest.mark.parametrize(
+    ("dtype", "c_type", "spoil"),
+    [
+        ("float16", "ushort", "^= 0x200"),
+        ("complex128", "double2", ".y += 1e-6"),
+        ("int64", "long", "+= 1"),
+    ],
+)
+def test_the_scan_on_the_device_sees_the_last_element(dtype, c_type, spoil):
+    x = np.ones((1 << 20) // np.dtype(dtype).itemsize + 1, dtype)
+    source = f"__kernel void k(__global {c_type}* x) {{ if (P) x[{len(x) - 1}] {spoil}; }}"
+    result = quickly(Problem(source, "k", Space({"P": [0, 1]}), [InOut(x, expected=x)], [1]))
+    assert statuses(result) == ["ok", "wrong_result"]
+
+
+def test_half_precision_rounding_passes_and_real_errors_do_not():
+    x = np.random.default_rng(0).random(256).astype(np.float16)
+    source = """__kernel void square(__global half* x, __global half* sum) {
+        vstore_half(0.0f, 0, sum);
+        for (int i = 0; i < 256; i++)
+            vstore_half(vload_half(0, sum) + FACTOR * vload_half(i, x) * vload_half(i, x), 0, sum);
+    }"""
+    output = Output(np.zeros(1, np.float16), expected=x.astype(float) @ x.astype(float))
+    result = quickly(
+        Problem(source, "square", Space({"FACTOR": ["1.0f", "1.2f", "NAN"]}), [x, output], [1])
+    )
+    assert statuses(result) == ["ok", "wrong_result", "wrong_result"]
+
+
+def test_tolerances_and_checks_of_the_users_own():
+    body, factors = "y[i] = (float)P * x[i];", [2.001, 2.5, -2.0]
+    loose = Output(np.empty_like(X), 2 * X, rtol=0.01)
+    assert statuses(quickly(doubling(body, factors, output=loose))) == ["ok", *["wrong_result"] * 2]
+
+    def same_size(actual, expected):
+        assert actual.min() > 0, "negative"
+        return actual.max() < 1.1 * expected.max()
+
+    result = quickly(
+        doubling(body, factors, output=Output(np.empty_like(X), 2 * X, check=same_size))
+    )
+    assert statuses(result) == ["ok", "wrong_result", "wrong_result"]
+    assert "returned False" in result.measurements[1].message
+    assert "AssertionError: negative" in result.measurements[2].message
+
+
+@pytest.mark.parametrize(
+    ("body", "output", "advice"),
+    [
+        ("y[i] = 2 * x[i];", Output(X, expected=3 * X), "off by .*reference .* may be at fault"),
+        ("y[i] += x[i];", Output(X, expected=2 * X), "should be an InOut"),
+        ("y[i] = 2 * x[i];", np.zeros_like(X), "must be wrapped in Output or InOut"),
+    ],
+)
+def test_when_all_fail_alike_the_likely_cause_is_named(body, output, advice):
+    with pytest.raises(TuningError, match=f"(?s){advice}") as raised:
+        quickly(doubling(body, range(2), output=output))
+    assert statuses(raised.value.result) == ["wrong_result"] * 2
+
+
+def test_a_winner_that_is_wrong_at_another_size_gives_way(tmp_path):
+    def at_size(n):
+        body = "if (P == 0 && i >= n / 64 * 64) return; y[i] = 2 * x[i];"
+        return doubling(body, range(3), x=np.ones(n, np.float32))
+
+    final = Final(validate_on=[at_size(1000)])
+    result = tunefork.tune(at_size(1024), objective="P", final=final, journal=tmp_path / "j")
+    assert statuses(result) == ["ok"] * 3
+    assert result.best.config == {"P": 1}
+    (rejected,) = result.rejected
+    assert "validate_on[0]" in rejected.message
+    assert "40 of 1,000 values were never written" in rejected.message
+    assert tunefork.load(tmp_path / "j").best == result.best
