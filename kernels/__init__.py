@@ -5,6 +5,7 @@ from tunefork.kernels.inner_product import dot
 from tunefork.kernels.inversion import invert
 from tunefork.kernels.matrix_copy import copy
 from tunefork.kernels.matrix_product import gemm
+from tunefork.kernels.matrix_product_direct import gemm_direct
 from tunefork.kernels.matrix_vector import gemv
 from tunefork.kernels.outer_product import ger
 from tunefork.kernels.padded_transposition import padtranspose
@@ -18,6 +19,7 @@ __all__ = [
     "copy",
     "dot",
     "gemm",
+    "gemm_direct",
     "gemv",
     "ger",
     "invert",

@@ -10,6 +10,7 @@ from tunefork.kernels import (
     inversion,
     matrix_copy,
     matrix_product,
+    matrix_product_direct,
     matrix_vector,
     outer_product,
     padded_transposition,
@@ -76,6 +77,7 @@ FAMILIES = {
         padded_transposition.padtranspose, {"default": padded_transposition.space}
     ),
     "gemm": Family(matrix_product.gemm, matrix_product.SPACES),
+    "gemm_direct": Family(matrix_product_direct.gemm_direct, matrix_product_direct.SPACES),
     "invert": Family(inversion.invert, {"default": inversion.space}),
     "conv2d": Family(convolution.conv2d, {"default": convolution.space}),
 }

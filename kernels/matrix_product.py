@@ -4,43 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from tunefork.kernels.precision import Precision, sources
-from tunefork.tuner.arguments import Array, InOut
-from tunefork.tuner.errors import InputError, require_count, unknown
+from tunefork.kernels.matrix_product_spaces import (
+    LOCAL_NUMBERS,
+    PLAIN,
+    SPACES,
+    for_precision,
+    for_size,
+)
+from tunefork.kernels.operands import Operands
+from tunefork.kernels.precision import sources
+from tunefork.kernels.sizes import require_room, whole_tiles
+from tunefork.tuner.arguments import Array
+from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.space import Space
 
-_MAX_ELEMENTS = 1 << 30
-
-_SHAPES = dict.fromkeys(["MDIMC", "NDIMC", "MDIMA", "NDIMB"], (8, 16, 32))
-_CONSTRAINTS = [
-    "KWG % KWI == 0",
-    "MWG % (MDIMC * VWM) == 0",
-    "NWG % (NDIMC * VWN) == 0",
-    "MWG % (MDIMA * VWM) == 0",
-    "NWG % (NDIMB * VWN) == 0",
-    "KWG % (MDIMC * NDIMC // MDIMA) == 0",
-    "KWG % (MDIMC * NDIMC // NDIMB) == 0",
-]
-
-
-def _space(
-    tiles: list[int], depths: list[int], widths: list[int], strides: list[int], *more: str
-) -> Space:
-    parameters = {
-        **{"MWG": tiles, "NWG": tiles, "KWG": depths, **_SHAPES, "KWI": [2]},
-        **{"VWM": widths, "VWN": widths, "STRM": strides, "STRN": strides},
-        **{"SA": [0, 1], "SB": [0, 1]},
-    }
-    return Space(parameters, [*_CONSTRAINTS, *more])
-
-
-SPACES = {
-    "small": lambda: _space(
-        [16, 32, 64], [32], [1, 2, 4], [0], "MDIMA == MDIMC", "NDIMB == NDIMC", "SA == SB"
-    ),
-    "large": lambda: _space([16, 32, 64, 128], [16, 32], [1, 2, 4, 8], [0, 1]),
-}
+__all__ = ["SPACES", "gemm"]
 
 
 def gemm(
@@ -55,36 +33,40 @@ def gemm(
 ) -> Problem:
     """C ← αAᵀB + βC, with A k×m and B k×n
 
-    Tiles that do not divide the sizes are left out of the space.
+    The spaces are CLBlast's "small", "large" and "registers", and "fast", which holds the fastest
+    kernels for a GPU. Tiles that do not divide the sizes are left out of the space.
     """
-    kind = Precision.of(precision)
-    if space not in SPACES:
+    make = Operands(precision)
+    kind, factors = make.kind, [make.scalar("alpha", alpha), make.scalar("beta", beta)]
+    if space not in list(SPACES):
         raise InputError(unknown("space", space, SPACES))
+    m, n, k = require_room("gemm", kind, lambda m, n, k: ([k * m, k * n], [m * n]), m=m, n=n, k=k)
+
     configurations = SPACES[space]()
-    for name, size, tile in ("m", m, "MWG"), ("n", n, "NWG"), ("k", k, "KWG"):
-        require_count(name, size)
-        if size % (least := int(configurations.parameters[tile][0])):
-            raise InputError(f"gemm works on whole tiles: {name} must be a multiple of {least}")
-        configurations = configurations.where(f"{size} % {tile} == 0")
-    if max(m * n, m * k, n * k) > _MAX_ELEMENTS:
-        raise InputError(f"gemm takes matrices of up to {_MAX_ELEMENTS:,} elements")
+    if space == "fast":
+        configurations = for_precision(configurations, kind)
+    sides = {"m": (m, "MWG"), "n": (n, "NWG"), "k": (k, "KREG" if space == "registers" else "KWG")}
+    configurations = whole_tiles("gemm", configurations, instead="gemm_direct", **sides)
+    if space == "fast":
+        configurations = for_size(configurations, m * n)
+    lacking = {name: PLAIN[name] for name in PLAIN if name not in configurations.parameters}
 
     def reference(*arguments: Array) -> Array:
         *_, alpha, beta, a, b, c = arguments
-        return np.asarray(alpha * (a.T.astype(kind.computed) @ b.astype(kind.computed)) + beta * c)
+        return np.asarray(alpha * (make.widen(a).T @ make.widen(b)) + beta * make.widen(c))
 
-    rng = np.random.default_rng(0)
-    a, b, c = kind.random(rng, k, m), kind.random(rng, k, n), kind.random(rng, m, n)
+    a, b = make.factors(k, m, terms=k), make.factors(k, n, terms=k)
+    c = make.in_out(m, n, scale=abs(alpha) + abs(beta))
     return Problem(
         sources("gemm"),
         "gemm",
         configurations,
-        [*map(np.int32, (m, n, k)), kind.scalar(alpha), kind.scalar(beta), a, b, InOut(c)],
-        groups=[f"{n} // NWG", f"{m} // MWG"],
-        local_size=["NDIMC", "MDIMC"],
+        [*map(np.int32, (m, n, k)), *factors, a, b, c],
+        groups=[f"{n} // NWG", f"{m} // MWG", 1],
+        local_size=["NDIMC", "MDIMC", "KDIMC"],
         reference=reference,
-        defines=kind.defines,
-        local_memory=f"{kind.computed.itemsize} * KWG * (SA * MWG + SB * NWG)",
+        defines={**kind.defines, **lacking},
+        local_memory=f"{kind.computed.itemsize} * ({LOCAL_NUMBERS})",
         flops=kind.multiply_add_flops * m * n * k,
-        details={"m": int(m), "n": int(n), "k": int(k), **kind.details},
+        details={"m": m, "n": n, "k": k, **kind.details},
     )
