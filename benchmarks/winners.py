@@ -6,6 +6,7 @@ python -m benchmarks.winners
 import os
 import tempfile
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -21,7 +22,7 @@ ROUNDS = 100
 LAUNCHES_A_ROUND = 5
 
 
-def long_timing(problem: tunefork.Problem, configs: list[dict[str, int]]) -> list[float]:
+def long_timing(problem: tunefork.Problem, configs: list[dict[str, Any]]) -> list[float]:
     """Median milliseconds from plain pyopencl, with the configurations shuffled in each round."""
     context = cl.Context([opencl_devices()[select().index]])
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
@@ -30,12 +31,11 @@ def long_timing(problem: tunefork.Problem, configs: list[dict[str, int]]) -> lis
     buffers = [cl.Buffer(context, flags, hostbuf=array_of(b)) for b in planner.buffers]
     launches = []
     for config in configs:
-        (step,) = planner.plan(dict(config))
+        (step,) = planner.plan(config)
         program = cl.Program(context, step.program.source).build(["-cl-kernel-arg-info"])
         kernel = cl.Kernel(program, step.kernel)
-        kernel.set_args(
-            *[buffers[o.number] if isinstance(o, BufferSlot) else o for o in step.operands]
-        )
+        operands: list[Any] = list(step.operands)
+        kernel.set_args(*[buffers[o.number] if isinstance(o, BufferSlot) else o for o in operands])
         launches.append((kernel, step.global_size, step.local_size))
     times: list[list[float]] = [[] for _ in configs]
     rng = np.random.default_rng(0)
@@ -61,7 +61,7 @@ def main(runs: int = 10, configurations: int = 100, size: int = 1024) -> None:
             for seed in range(runs)
         ]
         ok = [m.config for m in results[0].measurements if m.ok]
-        truth = long_timing(problem, ok)  # type: ignore[arg-type]
+        truth = long_timing(problem, ok)
         twins = [{**results[0].best.config, "TWIN": twin} for twin in range(10)]
         tie = tunefork.tune(replace(gemm, space=tunefork.Space.from_configurations(twins)))
 
