@@ -5,13 +5,15 @@ from bisect import insort
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tunefork.tuner.grid import Codes
 from tunefork.tuner.protocols import Indices
 from tunefork.tuner.space import Space
 
 _SURVEYS_KEPT = 32
+
+_Survey = dict[int, dict[int, int]]
+"""For each parameter, the neighbours that differ in it, and by how many steps."""
 
 
 class History:
@@ -30,18 +32,21 @@ class History:
         self.ranking: list[tuple[float, int]] = []
         """The cost and index of each configuration that was ok, best first."""
         self._leaders: list[tuple[float, int]] = []
-        self._tried = np.zeros(len(space), dtype=bool)
+        self._tried: set[int] = set()
+        self._tried_mask = np.zeros(len(space), dtype=bool)
         self._shuffled = rng.permutation(len(space))
         self._place = 0
         self._radices = np.array([len(values) for values in space.parameters.values()])
-        self._surveys: dict[int, tuple[Indices, Indices]] = {}
+        self._surveys: dict[int, _Survey] = {}
+        self._varied: list[int] = np.flatnonzero(self._radices > 1).tolist()
 
     def propose(self, n: int, choose: Callable[[], int]) -> list[int]:
         """Up to `n` untried configurations from `choose`, as far as the budget goes."""
         answer = []
         for _ in range(min(n, self.budget - self.count)):
             answer.append(index := choose())
-            self._tried[index] = True
+            self._tried.add(index)
+            self._tried_mask[index] = True
             self.count += 1
         return answer
 
@@ -61,10 +66,10 @@ class History:
 
     def surrounded(self, index: int) -> bool:
         """Whether all that is one change away from `index` has been tried."""
-        return bool(self._tried[self._survey(index)[0]].all())
+        return all(options.keys() <= self._tried for options in self._survey(index).values())
 
     def untried(self, indices: Indices) -> Indices:
-        return indices[~self._tried[indices]]
+        return indices[~self._tried_mask[indices]]
 
     def random_codes(self) -> Codes:
         """A random value for each parameter, whether or not they are valid together."""
@@ -72,14 +77,14 @@ class History:
 
     def anywhere(self) -> int:
         """A uniformly random untried configuration."""
-        while self._tried[self._shuffled[self._place]]:
+        while self._shuffled[self._place] in self._tried:
             self._place += 1
         return int(self._shuffled[self._place])
 
     def at(self, codes: Codes) -> int:
         """The valid configuration nearest to `codes` or, if that is tried, one near it."""
         index: int = self.space.nearest(codes, self.rng)
-        return self.near(index) if self._tried[index] else index
+        return self.near(index) if index in self._tried else index
 
     def near(self, index: int) -> int:
         """An untried configuration with one parameter changed; any, if there is none.
@@ -87,17 +92,15 @@ class History:
         The parameter is drawn first, or one with thirty values would crowd out every switch.
         Then its value, the closer the likelier.
         """
-        neighbours, changed = self._survey(index)
-        untried = ~self._tried[neighbours]
-        free = self._among(changed[untried])
-        locked = (self._radices > 1) & ~self._among(changed)
-        for parameter in self.rng.permutation(np.flatnonzero(free | locked)):
-            if free[parameter]:
-                options = neighbours[untried & (changed == parameter)]
-                codes = self.space.codes[:, parameter]
-                waits = self.rng.exponential(size=len(options)) * abs(codes[options] - codes[index])
-                return int(options[waits.argmin()])
-            if not self._tried[dragged := self._drag(index, parameter)]:
+        survey, tried = self._survey(index), self._tried
+        # A parameter with no neighbours at all is tied to others, and can be dragged.
+        movable = [p for p, options in survey.items() if not (options and options.keys() <= tried)]
+        self.rng.shuffle(movable)
+        for parameter in movable:
+            if options := [item for item in survey[parameter].items() if item[0] not in tried]:
+                waits = self.rng.exponential(size=len(options)).tolist()
+                return min((w * steps, i) for w, (i, steps) in zip(waits, options, strict=True))[1]
+            if (dragged := self._drag(index, parameter)) not in tried:
                 return dragged
         return self.anywhere()
 
@@ -107,15 +110,17 @@ class History:
         codes[parameter] = (codes[parameter] + self.rng.integers(1, radix)) % radix
         return int(self.space.nearest(codes, self.rng))
 
-    def _survey(self, index: int) -> tuple[Indices, Indices]:
-        """The neighbours of `index`, and the parameter in which each differs from it."""
+    def _survey(self, index: int) -> _Survey:
         if index not in self._surveys:
             if len(self._surveys) == _SURVEYS_KEPT:
                 self._surveys.clear()
             neighbours = self.space.neighbours(index)
-            _, changed = np.nonzero(self.space.codes[neighbours] != self.space.codes[index])
-            self._surveys[index] = neighbours, changed
+            steps = abs(self.space.codes[neighbours] - self.space.codes[index])
+            rows, changed = steps.nonzero()
+            survey: _Survey = {parameter: {} for parameter in self._varied}
+            for neighbour, parameter, distance in zip(
+                neighbours.tolist(), changed.tolist(), steps[rows, changed].tolist(), strict=True
+            ):
+                survey[parameter][neighbour] = distance
+            self._surveys[index] = survey
         return self._surveys[index]
-
-    def _among(self, parameters: Indices) -> NDArray[np.bool_]:
-        return np.bincount(parameters, minlength=len(self._radices)) > 0

@@ -23,6 +23,7 @@ class Lookup:
     def __init__(self, codes: Codes, radices: list[int]) -> None:
         self._codes = codes
         self._radices = np.array(radices, dtype=np.intp)
+        self._radix_list = radices
         self._strides = grid.strides_of(radices)
         keys = grid.keys_of(codes.T, self._strides, len(codes))
         self._order = np.argsort(keys, kind="stable")
@@ -37,6 +38,18 @@ class Lookup:
         keys = rows.astype(self._strides.dtype) @ self._strides
         places = self._places(keys)
         return np.where(in_range & (self._keys[places] == keys), self._order[places], -1)
+
+    def find_one(self, row: list[int]) -> int:
+        """`find` for a single row, where NumPy's overhead would be most of the cost."""
+        key = 0
+        for code, radix in zip(row, self._radix_list, strict=True):
+            if not 0 <= code < radix:
+                return -1
+            key = key * radix + code
+        place = self._keys.searchsorted(key)
+        return (
+            int(self._order[place]) if place < len(self._keys) and self._keys[place] == key else -1
+        )
 
     def one_change_from(self, row: Codes) -> Indices:
         parameter, code, stride = self._every_value

@@ -139,8 +139,7 @@ class Space:
     def find(self, codes: ArrayLike) -> Any:
         """The index of a row of codes, or -1 if it is invalid; for several rows, an array."""
         rows = self._rows(codes)
-        found = self._lookup.find(np.atleast_2d(rows))
-        return int(found[0]) if rows.ndim == 1 else found
+        return self._lookup.find_one(rows.tolist()) if rows.ndim == 1 else self._lookup.find(rows)
 
     def nearest(self, codes: ArrayLike, rng: np.random.Generator) -> Any:
         """Like `find`, but an invalid row gives a valid one the fewest steps away.
@@ -149,6 +148,8 @@ class Space:
         `rng` breaks ties.
         """
         rows = self._rows(codes)
+        if rows.ndim == 1 and (index := self._lookup.find_one(rows.tolist())) >= 0:
+            return index
         table = np.minimum(np.maximum(np.atleast_2d(rows), 0), self._last_codes)
         found = self._lookup.find(table)
         for invalid in np.flatnonzero(found < 0):

@@ -24,9 +24,9 @@ def compiler_count(device: Device, data_bytes: int) -> int:
         if not chosen.isdecimal() or int(chosen) < 1:
             raise InputError(f"TUNEFORK_COMPILERS must be a whole number above 0, not {chosen!r}")
         return int(chosen)
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    from joblib import cpu_count  # which heeds affinity and cgroups, but is slow to import
+
+    cores: int = cpu_count()
     host_room = psutil.virtual_memory().available // 2
     if device.kind == "cpu":
         return max(1, min(cores, host_room // (_HOST_BYTES_A_WORKER + 3 * data_bytes)))
