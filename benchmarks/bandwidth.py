@@ -24,6 +24,9 @@ from tunefork.tuner.formula import describe_config
 
 COPIES = 40
 
+Timer = Callable[[int], list[float]]
+"""Copies so many bytes, several times, and returns the times in milliseconds."""
+
 PROBLEMS: dict[str, Callable[[int], tunefork.Problem]] = {
     "axpy": lambda side: kernels.axpy(side * side // 2),
     "dot": lambda side: kernels.dot(side * side // 2),
@@ -54,7 +57,7 @@ class Copier:
             queue.finish()
             return [(event.profile.end - event.profile.start) / 1e6 for event in events]
 
-        self._timers = {"OpenCL": by_opencl}
+        self._timers: dict[str, Timer] = {"OpenCL": by_opencl}
         if "NVIDIA" in device.platform and find_spec("cupy"):
             self._timers["CUDA"] = _cuda_timer(data)
 
@@ -65,7 +68,7 @@ class Copier:
         }
 
 
-def _cuda_timer(data: np.ndarray) -> Callable[[int], list[float]]:
+def _cuda_timer(data: np.ndarray) -> Timer:
     cupy = import_module("cupy")
     source, target = cupy.asarray(data), cupy.empty(len(data), np.uint8)
 

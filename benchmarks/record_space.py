@@ -20,7 +20,18 @@ def gemm() -> tunefork.Problem:
     return replace(problem, space=problem.space.where(part))
 
 
-SPACES = {"gemm": gemm}
+def conv2d() -> tunefork.Problem:
+    """A stencil, between the limits of memory and of arithmetic; without the extreme shapes."""
+    problem = tunefork.kernels.conv2d()
+    return replace(problem, space=problem.space.where("WGSX >= 16 and WGSY >= 4"))
+
+
+def gemv() -> tunefork.Problem:
+    """Bound by memory, with too few rows to fill a GPU unless work-items share them."""
+    return tunefork.kernels.gemv(2048, 16384, variant="fast")
+
+
+SPACES = {"gemm": gemm, "conv2d": conv2d, "gemv": gemv}
 
 
 def compact(measurement: tunefork.Measurement) -> tunefork.Measurement:

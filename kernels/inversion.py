@@ -1,6 +1,7 @@
 """invert: the inverses of the diagonal blocks of a triangular matrix."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,11 +50,10 @@ def invert(n: int = 128, precision: Any = "float32", *, block: int = 64) -> Prob
     def launches(INTERNAL_BLOCK_SIZE: int) -> list[Launch]:
         small, shape = INTERNAL_BLOCK_SIZE, ["TMMWGSX", "TMMWGSY"]
         steps = [Launch("invert_small", [np.int32(n), a, known, inverses], rows, small)]
-        for size in map(np.int32, doubling(small, block // 2)):
-            groups = [rows // 2 // small, size // small]
-            right, left = [size, np.int32(n), a, known, product], [size, product, known, inverses]
-            steps.append(Launch("merge_right", right, groups=groups, local_size=shape))
-            steps.append(Launch("merge_left", left, groups=groups, local_size=shape))
+        for size in doubling(small, block // 2):
+            merge = partial(Launch, groups=[rows // 2 // small, size // small], local_size=shape)
+            steps.append(merge("merge_right", [np.int32(size), np.int32(n), a, known, product]))
+            steps.append(merge("merge_left", [np.int32(size), product, known, inverses]))
         return steps
 
     def reference(a: Array, inverses: Array) -> None:

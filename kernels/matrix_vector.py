@@ -7,7 +7,7 @@ import numpy as np
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
 from tunefork.kernels.sizes import doubling, require_room
-from tunefork.tuner.arguments import Array
+from tunefork.tuner.arguments import Argument, Array
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Value
 from tunefork.tuner.problem import Launch, Problem
@@ -79,7 +79,8 @@ def gemv(
         raise InputError(unknown("variant", variant, SPACES))
     m, n = require_room("gemv", kind, lambda m, n: ([m * n, n], [m]), m=m, n=n)
     y = make.in_out(m, scale=abs(alpha) + abs(beta))
-    arguments = [np.int32(m), np.int32(n), *factors, *make.rows_and_vector(m, n), y]
+    a, x = make.rows_and_vector(m, n)
+    arguments: list[Argument] = [np.int32(m), np.int32(n), *factors, a, x, y]
 
     def reference(*arguments: Array) -> Array:
         *_, alpha, beta, a, x, y = arguments

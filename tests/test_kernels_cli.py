@@ -1,0 +1,91 @@
+"""`tunefork kernels`, and `tunefork tune` on the built-in kernels."""
+
+import json
+
+import pytest
+
+import tunefork
+from tunefork import kernels
+from tunefork.cli import library, main
+from tunefork.kernels.catalogue import FAMILIES
+
+QUICK = "--budget", "1", "--runs", "1", "--seed", "0"
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("TUNEFORK_COMPILERS", "1")
+    monkeypatch.setattr(library.platformdirs, "user_state_path", lambda _: tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        return stop.value.code, out, " ".join(err.split())
+
+    return run
+
+
+def test_the_listing_has_every_family_variant_and_space(cli):
+    listed = {row["name"]: row for row in json.loads(cli("kernels", "--json")[1])}
+    assert list(listed) == list(FAMILIES)
+    assert listed["gemv"]["variants"] == ["general", "fast", "fast_rot"]
+    assert listed["axpy"]["spaces"] == {"default": len(kernels.axpy(1).space)}
+    table = cli("kernels")[1]
+    assert all(word in table for word in [*FAMILIES, "--variant fast_rot", "--space small", "578"])
+
+
+def test_all_goes_on_past_a_failure_and_ends_in_one_table(cli, monkeypatch, tmp_path):
+    few = {name: FAMILIES[name] for name in ("axpy", "transpose", "gemv")}
+    monkeypatch.setattr(library, "FAMILIES", few)
+    command = "tune", "all", "--size", "m=5,n=7", "--variant", "fast", "--precision", 16, *QUICK
+    status, out, err = cli(*command, "-o", tmp_path / "all.json")
+    assert (status, out.count("best configuration")) == (1, 1)
+    assert "could not tune transpose" in err
+    assert all(text in out for text in ["computed in float32", "axpy", "failed", "gemv_fast"])
+    assert tunefork.load(tmp_path / "all.json", "gemv_fast").best.ok
+
+    _, out, err = cli(*command, "--json")
+    assert err.count("resuming") == 2
+    assert [(row["name"], bool(row["best"]), bool(row["error"])) for row in json.loads(out)] == [
+        ("axpy", True, False),
+        ("transpose", False, True),
+        ("gemv_fast", True, False),
+    ]
+
+
+@pytest.mark.sweep
+def test_all_tunes_the_whole_library(cli):
+    status, out, _ = cli("tune", "all", "--size", "m=64,n=64,k=64", "--json", *QUICK)
+    assert status == 0
+    assert len(json.loads(out)) == len(FAMILIES) + 2
+
+
+def test_each_problem_has_a_journal_of_its_own():
+    problems = [
+        *kernels.gemv(8, 16),
+        *kernels.gemv(16, 8),
+        *kernels.gemv(8, 16, "float64"),
+        kernels.ger(8, 16),
+    ]
+    assert len(set(map(library.default_journal, problems))) == len(problems)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["axpy", "--variant", "fast"], "axpy has no choice of variant"),
+        (["gemv", "--space", "small"], "gemv has no choice of space"),
+        (["gemv", "--variant", "slow"], "unknown variant 'slow'"),
+        (["gemv", "--baseline", "WGS1=32"], "--baseline is for one kernel"),
+        (["axpy", "--size", "m=4"], "unknown size 'm'"),
+        (["axpy", "--size", "n=99999999999"], "would fit"),
+        (["all", "--size", "q=4"], "unknown size 'q'"),
+        (["all", "--space", "tiny"], "unknown space 'tiny'"),
+        (["all", "--precision", "float8"], "unknown precision"),
+        (["all", "--size", "m=128,n=128,k=128", "--searcher", "sop"], "unknown searcher"),
+    ],
+)
+def test_a_mistake_is_told_once(cli, arguments, message):
+    status, out, err = cli("tune", *arguments)
+    assert (status, out, err.count(message)) == (2, "", 1)
