@@ -8,7 +8,12 @@
 #define ROWS (WGD / MDIMCD)
 #define COLUMNS (WGD / NDIMCD)
 
+// The largest tile fits only a CPU's local memory, and there unrolling it is slow to compile.
+#if WGD <= 64
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#else
+#define EACH(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); i++)
+#endif
 
 // The row and the column of the tile that a work-item's sums[i][j] belongs to.
 #define ROW(i) (((i) / VWMD * MDIMCD + item_m) * VWMD + (i) % VWMD)
@@ -17,25 +22,25 @@
 // Run `statement` for each `value` of the tile whose corner is at (top, left) in a matrix, with
 // the work-items laid out `across` to a row. Vectors are aligned, and none straddles the edge,
 // only if their width divides the matrix's.
-#define STAGE(matrix, height, pitch, top, left, across, width, statement)       \
-    EACH(pass, WGD / (ITEMS / across)) EACH(i, WGD / width / across) {          \
-        const int y = item / across + pass * (ITEMS / across);                  \
-        const int first = (item % across + i * across) * width;                 \
-        const int inside = top + y < height ? pitch - left - first : 0;         \
-        const int start = inside > 0 ? (top + y) * pitch + left + first : 0;    \
-        PACK(width) read;                                                       \
-        if (pitch % width == 0 && inside > 0) {                                 \
-            read.whole = LOAD(width, matrix + start, 0);                        \
-        } else {                                                                \
-            EACH(lane, width) {                                                 \
+#define STAGE(matrix, height, pitch, top, left, across, width, statement)             \
+    EACH(pass, WGD / (ITEMS / across)) EACH(i, WGD / width / across) {                \
+        const int y = item / across + pass * (ITEMS / across);                        \
+        const int first = (item % across + i * across) * width;                       \
+        const int inside = top + y < height ? pitch - left - first : 0;               \
+        const int start = inside > 0 ? (top + y) * pitch + left + first : 0;          \
+        PACK(width) read;                                                             \
+        if (pitch % width == 0 && inside > 0) {                                       \
+            read.whole = LOAD(width, matrix + start, 0);                              \
+        } else {                                                                      \
+            EACH(lane, width) {                                                       \
                 read.at[lane] = lane < inside ? LOAD(1, matrix, start + lane) : ZERO; \
-            }                                                                   \
-        }                                                                       \
-        EACH(lane, width) {                                                     \
-            const int x = first + lane;                                         \
-            const number value = read.at[lane];                                 \
-            statement;                                                          \
-        }                                                                       \
+            }                                                                         \
+        }                                                                             \
+        EACH(lane, width) {                                                           \
+            const int x = first + lane;                                               \
+            const number value = read.at[lane];                                       \
+            statement;                                                                \
+        }                                                                             \
     }
 
 __kernel __attribute__((reqd_work_group_size(NDIMCD, MDIMCD, 1)))

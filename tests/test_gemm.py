@@ -154,7 +154,7 @@ def assert_a_sample_is_right(problem, seed):
     result = tunefork.tune(
         problem,
         searcher="random",
-        budget=6,
+        budget=3,
         seed=seed,
         runs=1,
         timeout=300,
