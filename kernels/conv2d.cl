@@ -32,10 +32,17 @@ void conv2d(const int m, const int n, const __global stored* restrict image,
 
 #if LOCAL
     __local pack staged[STAGED_M][STAGED_N / VW + PAD];
-#pragma unroll 4
-    for (int i = get_local_id(1) * WGSX + item_x; i < STAGED_M * STAGED_N; i += WGSX * WGSY) {
-        const int y = i / STAGED_N, x = i % STAGED_N;
-        staged[y][x / VW].at[x % VW] = pixel(m, n, image, top + y, left + x);
+#pragma unroll
+    for (int down = 0; down < STAGED_M; down += WGSY) {
+#pragma unroll
+        for (int across = 0; across < STAGED_N; across += WGSX) {
+            // Only the last pass each way needs its check, and the others' loads go out together.
+            const int y = down + get_local_id(1), x = across + item_x;
+            if ((down + WGSY <= STAGED_M || y < STAGED_M) &&
+                (across + WGSX <= STAGED_N || x < STAGED_N)) {
+                ((__local number*)staged[y])[x] = pixel(m, n, image, top + y, left + x);
+            }
+        }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 #endif
