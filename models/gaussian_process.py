@@ -21,6 +21,9 @@ _EXPLORATION = 0.8
 """The factor on the standard deviation. Budgets are short, so it is a little under 1."""
 _ODD_DISCOUNT = 40
 """After this many measurements, a size that is no power of two still costs a factor of e."""
+_FEWEST_OK = 3
+_CAUTION = 5
+"""The power to which the chance of success counts."""
 _FEWEST_FOR_RELEVANCE = 8
 _RELEVANCE_STEP = 0.3
 _RELEVANCE_RANGE = (-5, 4)
@@ -32,7 +35,7 @@ _OPINION_SCALE = 0.2
 
 @dataclass
 class GaussianProcess:
-    """A Gaussian process on the normal scores of the costs' ranks, with failures last.
+    """A Gaussian process on the normal scores of the costs' ranks, and another on failures.
 
     It learns as it goes how much each parameter matters, and how far each prior can be trusted.
     """
@@ -58,23 +61,42 @@ class GaussianProcess:
 
     def promise(self, candidates: Indices, evidence: Evidence) -> Costs:
         """The expected improvement. What is pending has no cost yet, but leaves less to learn."""
+        order = np.argsort(evidence.costs, kind="stable")
+        indices, costs = evidence.indices[order], evidence.costs[order]
+        failed = np.isinf(costs)
+        # The best is often the last to fit a limit, so failures are kept from dragging their
+        # neighbours down, and learnt apart. Until a few are ok, they are all there is to learn.
+        apart = np.count_nonzero(~failed) >= _FEWEST_OK
+        scores = normal_scores(costs[~failed] if apart else costs)
+        known = np.concatenate([indices, evidence.pending])
         with one_thread():
-            scores = normal_scores(evidence.costs)
-            known = np.concatenate([evidence.indices, evidence.pending])
             kriging = Kriging(self._locate(known), self.noise)
-            covariance = kriging.covariance(self._locate(candidates))
-
-            guesses = self._guesses(evidence.indices)
-            centre = guesses.mean(axis=0)
-            trust = _trust(kriging, guesses - centre, scores)
-            residuals = scores - (guesses - centre) @ trust
-            trend = (self._guesses(candidates) - centre) @ trust
-            mean = trend + covariance @ kriging.weights(residuals)
-            spread = _EXPLORATION * kriging.spread(covariance)
+            residuals, trend = self._explained_by_priors(kriging, indices, scores, candidates)
+            (mean, risk), spread = kriging.predict(
+                [residuals, failed - failed.mean()], self._locate(candidates)
+            )
             if len(scores) >= _FEWEST_FOR_RELEVANCE and scores.any():
                 self._learn_relevance(kriging.slopes(residuals))
-        discount = np.exp(-_ODD_DISCOUNT / len(known) * self._oddness(candidates))
-        return np.asarray(discount * expected_improvement(scores.min() - mean, spread))
+        promise = expected_improvement(scores[0] - trend - mean, _EXPLORATION * spread)
+        if apart:
+            promise *= np.clip(1 - failed.mean() - risk, 0.01, 1) ** _CAUTION
+        if not self._opinions:  # who know better than a rule of thumb
+            promise *= np.exp(-_ODD_DISCOUNT / len(known) * self._oddness(candidates))
+        return promise
+
+    def _explained_by_priors(
+        self, kriging: Kriging, indices: Indices, scores: Costs, candidates: Indices
+    ) -> tuple[Costs, Costs]:
+        """What the priors leave of the scores, and what they add at the candidates.
+
+        Their weights come from Bayesian regression. One that runs against the scores gets none.
+        """
+        guesses = self._guesses(indices[: len(scores)])
+        centre, count = guesses.mean(axis=0), len(self._opinions)
+        white = kriging.whiten(guesses - centre)
+        precision = white.T @ white + count / _TRUST**2 * np.eye(count)
+        trust = np.linalg.solve(precision, white.T @ kriging.whiten(scores) + 1 / _TRUST).clip(0)
+        return scores - (guesses - centre) @ trust, (self._guesses(candidates) - centre) @ trust
 
     def _guesses(self, indices: Indices) -> Points:
         """A column for each prior."""
@@ -94,11 +116,3 @@ class GaussianProcess:
         uphill = np.bincount(self._owners, slopes) - self._relevance
         self._relevance += _RELEVANCE_STEP * np.tanh(uphill / 2)
         self._relevance = self._relevance.clip(*_RELEVANCE_RANGE)
-
-
-def _trust(kriging: Kriging, guesses: Points, scores: Costs) -> Costs:
-    """Each prior's weight, by Bayesian regression. One that runs against the scores gets none."""
-    count = guesses.shape[1]
-    white = kriging.whiten(guesses)
-    precision = white.T @ white + count / _TRUST**2 * np.eye(count)
-    return np.linalg.solve(precision, white.T @ kriging.whiten(scores) + 1 / _TRUST).clip(0)

@@ -1,5 +1,7 @@
 """The algebra of a Gaussian process with a Matérn 5/2 kernel and a variance of 1."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from tunefork.models.embedding import Points
@@ -8,6 +10,8 @@ from tunefork.tuner.protocols import Costs
 
 _LEAST_NOISE = 1e-4
 """Less would let rounding in single precision show."""
+_BLOCK = 30_000
+"""Covariances at a time. More would not stay in the cache, and take twice as long."""
 
 
 class Kriging:
@@ -20,27 +24,37 @@ class Kriging:
     def __init__(self, points: Points, noise: float) -> None:
         from scipy.linalg import lapack
 
-        self._points = points
-        self._distances = _distances(points.astype(np.float64), points.astype(np.float64))
-        covariance = _matern(self._distances) + max(noise, _LEAST_NOISE) * np.eye(len(points))
-        self._whitener: Matrix = lapack.dtrtri(np.linalg.cholesky(covariance), lower=1)[0]
+        self._points = points.astype(np.float64)
+        # With `_extended`, one product gives 5(|a|² + |b|² − 2ab), the kernel's squared distance.
+        squares = np.vecdot(self._points, self._points)
+        self._partners = 5 * np.vstack([-2 * self._points.T, np.ones(len(points)), squares])
+        self._distances = np.sqrt(np.abs(_extended(self._points) @ self._partners))
+        covariance = _matern(self._distances)
+        covariance[np.diag_indices(len(points))] += max(noise, _LEAST_NOISE)
+        factor, _ = lapack.dpotrf(covariance.T, lower=1, overwrite_a=1)
+        self._whitener: Matrix = lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
 
     def whiten(self, values: Matrix | Points) -> Matrix:
         """Values at the first points, as independent draws of unit variance."""
         return self._whitener[: len(values), : len(values)] @ values
 
-    def weights(self, values: Costs) -> Points:
-        """What turns `covariance` into the mean, given values at the first points."""
-        return (self.whiten(values) @ self._whitener[: len(values)]).astype(np.float32)
+    def mean(self, values: Costs, others: Points) -> Costs:
+        """What to expect at `others`, given values at the first points."""
+        weights = self._weights(values).astype(np.float32)
+        return np.concatenate([[], *(block @ weights for block in self._covariances(others))])
 
-    def covariance(self, others: Points) -> Points:
-        """A row for each of `others`, a column for each point."""
-        return _matern(_distances(others, self._points))
+    def predict(self, quantities: Sequence[Costs], others: Points) -> tuple[Matrix, Costs]:
+        """A row of `mean` for each quantity, and the spread that is left by all the points."""
+        from scipy.linalg import blas
 
-    def spread(self, covariance: Points) -> Points:
-        """The standard deviation that is left once every point is known."""
-        explained = covariance @ self._whitener.T.astype(np.float32)
-        return np.asarray(np.sqrt(np.maximum(1 - np.vecdot(explained, explained), 1e-6)))
+        weights = np.array(list(map(self._weights, quantities)), dtype=np.float32)
+        whitener = self._whitener.astype(np.float32)
+        means, explained = [], []
+        for block in self._covariances(others):
+            means.append(weights @ block.T)
+            white = blas.strmm(1, whitener, block.T, lower=1, overwrite_b=1).T
+            explained.append(np.vecdot(white, white))
+        return np.hstack(means), np.sqrt(np.maximum(1 - np.concatenate(explained), 1e-6))
 
     def slopes(self, values: Costs) -> Costs:
         """How the log likelihood grows with the log of each coordinate's squared scale.
@@ -49,24 +63,30 @@ class Kriging:
         """
         count = len(values)
         whitener, distances = self._whitener[:count, :count], self._distances[:count, :count]
-        weights = self.whiten(values) @ whitener
+        points, weights = self._points[:count], self._weights(values)[:count]
         variance = values @ weights / count + 1e-9
-        surprise = np.outer(weights, weights / variance) - whitener.T @ whitener
-        pull = surprise * (1 + distances) * np.exp(-distances) * (-5 / 6)
-        points = self._points[:count].astype(np.float64)
-        return np.asarray(pull.sum(axis=1) @ points**2 - (points * (pull @ points)).sum(axis=0))
+        pull = whitener.T @ whitener - np.outer(weights, weights / variance)
+        pull *= (1 + distances) / np.exp(distances)
+        slopes = pull.sum(axis=1) @ points**2 - (points * (pull @ points)).sum(axis=0)
+        return np.asarray(slopes * 5 / 6)
+
+    def _weights(self, values: Costs) -> Costs:
+        return self.whiten(values) @ self._whitener[: len(values)]
+
+    def _covariances(self, others: Points) -> Iterator[Points]:
+        """Blocks with a row for each of `others`, and a column for each point."""
+        rows, partners = _extended(others), self._partners.astype(np.float32)
+        step = _BLOCK // len(self._points)
+        for start in range(0, len(rows), step):
+            squares = rows[start : start + step] @ partners
+            yield _matern(np.sqrt(np.abs(squares, out=squares), out=squares))
 
 
-def _distances(first: Points | Matrix, second: Points | Matrix) -> Points:
-    """Times the root of 5, as the kernel takes them."""
-    squares = first @ (-10 * second.T)
-    squares += 5 * np.vecdot(first, first)[:, None]
-    squares += 5 * np.vecdot(second, second)
-    return np.asarray(np.sqrt(np.abs(squares, out=squares), out=squares))
+def _extended(points: Points | Matrix) -> Points:
+    return np.column_stack([points, np.vecdot(points, points), np.ones(len(points), points.dtype)])
 
 
 def _matern(distances: Points) -> Points:
-    # In place, since new arrays of this size cost more than the arithmetic.
     covariance = distances * (1 / 3)
     covariance += 1
     covariance *= distances

@@ -114,7 +114,7 @@ class Opinion:
         self._embed = Embedding(values.values())
         with one_thread():
             self._kriging = Kriging(self._embed(codes[fitted]) / _LENGTH_SCALE, _NOISE)
-            self._weights = self._kriging.weights(self._scores[fitted])
+        self._fitted_scores = self._scores[fitted]
 
     def __call__(self, indices: Indices) -> Points:
         if len(new := indices[np.isnan(self._known[indices])]):
@@ -123,7 +123,7 @@ class Opinion:
             scores = self._scores[found]
             points = self._embed(codes[found < 0]) / _LENGTH_SCALE
             with one_thread():
-                scores[found < 0] = self._kriging.covariance(points) @ self._weights
+                scores[found < 0] = self._kriging.mean(self._fitted_scores, points)
             self._known[new] = scores
         return self._known[indices]
 

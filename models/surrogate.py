@@ -7,7 +7,6 @@ from typing import Protocol
 
 import numpy as np
 
-from tunefork.models.embedding import Points
 from tunefork.models.priors import Opinion
 from tunefork.tuner.errors import SearcherError
 from tunefork.tuner.protocols import Costs, Indices, Model
@@ -65,7 +64,7 @@ class ModelSurrogate:
         return answer
 
 
-def expected_improvement(gain: Costs, spread: Costs | Points) -> Costs:
+def expected_improvement(gain: Costs, spread: Costs) -> Costs:
     """The mean of max(0, x), where x is normal around `gain`."""
     from scipy.special import ndtr
 

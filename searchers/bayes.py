@@ -23,6 +23,8 @@ _MOST_PENDING = 64
 _LEADERS = 3
 _ODD_HANDICAP = 3
 """In the opening, a size that is no power of two is less likely by e to this power."""
+_PRIOR_HANDICAP = 2
+"""Likewise for each standard deviation by which the priors think it worse."""
 
 
 @dataclass
@@ -86,10 +88,12 @@ class Bayes:
         if self._opinions and history.count <= len(self._opinions):
             # What the priors like together, then each one's own choice.
             heard = [self._opinions[history.count - 1]] if history.count else self._opinions
-            dislike = sum((opinion(candidates) for opinion in heard), np.zeros(len(candidates)))
+            dislike = np.array([opinion(candidates) for opinion in heard], dtype=np.float64).sum(0)
             return shortlist.best(candidates, -dislike, 1)
-        luck = history.rng.gumbel(size=len(candidates))
-        return [int(candidates[np.argmax(luck - _ODD_HANDICAP * self._oddness(candidates))])]
+        handicap = _ODD_HANDICAP * self._oddness(candidates)
+        for opinion in self._opinions:
+            handicap += _PRIOR_HANDICAP / len(self._opinions) * opinion(candidates)
+        return [int(candidates[np.argmax(history.rng.gumbel(size=len(candidates)) - handicap)])]
 
     def _evidence(self) -> Evidence:
         """All that was told; in a long search the best, the latest and a sample of the rest."""
