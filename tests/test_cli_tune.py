@@ -59,6 +59,8 @@ def test_a_recording_is_tuned_with_a_model(tmp_path):
         (["tune", "gemm", "--precision", "float8"], "float32"),
         ([*GEMM, "--fraction", 512], "(0, 1]"),
         ([*GEMM, "--device", 99], "no device"),
+        ([*GEMM, "--journal", "run.json", "-o", "./run.json"], "would overwrite"),
+        (["tune", "mine.cl"], "from Python"),
     ],
 )
 def test_bad_input_gets_a_message_and_no_traceback(arguments, message, capsys):

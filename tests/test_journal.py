@@ -29,7 +29,8 @@ def test_a_journal_cut_anywhere_resumes_to_the_same_sequence(journal, searcher):
     content = journal.read_bytes()
     for cut in np.random.default_rng(0).integers(content.index(b"\n"), len(content), size=5):
         journal.write_bytes(content[:cut])
-        kept, calls = content[: cut + 1].count(b"}}\n"), []
+        whole_lines = content[: cut + 1].split(b"\n")[:-1]
+        kept, calls = sum(b'"record":"measurement"' in line for line in whole_lines), []
         resumed = tune(bowl(calls=calls), searcher=searcher, budget=40, journal=journal)
         assert configs(resumed) == configs(whole) == configs(tunefork.load(journal))
         assert len(calls) == 40 - kept
@@ -88,7 +89,7 @@ def test_nothing_is_reused_after_a_change_and_the_change_is_named(journal, tmp_p
 
     def reuse(problem=problem, device=device, timing=None):
         backend = DeviceBackend(Job(problem, device), Settings(timing or Timing(), runs=1))
-        keeper = Keeper(Journal(journal), backend, timeout=None)
+        keeper = Keeper(Journal(journal), backend, backend.conditions, timeout=None)
         return "reused" if keeper.recalled else keeper.notes[0].rpartition(": ")[2]
 
     assert reuse() == "reused"
@@ -171,3 +172,39 @@ def test_version_1_opens_whole():
     assert result.baseline == {"P": 2}
     assert len(result.finalists) == 2
     assert len(result.best.samples) >= 11
+
+
+def test_an_old_objective_does_not_rank_a_new_run(journal):
+    problem = doubling(values=range(2))
+    first = quickly(problem, objective="-time_ms", journal=journal)
+    for again in quickly(problem, journal=journal), quickly(problem, previous=first):
+        assert [m.cost for m in again.measurements] == [m.time_ms for m in first.measurements]
+    tune(bowl(6), objective=lambda m: -m.cost, journal=journal)
+    assert tune(bowl(6), journal=journal).best.cost == 1
+
+
+def test_a_previous_result_of_other_defines_is_refused(journal):
+    problem = doubling("y[i] = BY * x[i];", defines={"BY": 2})
+    first = quickly(problem, journal=journal)
+    assert quickly(problem, previous=tunefork.load(journal)).best == first.best
+    with pytest.raises(TuningError, match="other source, defines"):
+        quickly(replace(problem, defines={"BY": 3}), previous=first)
+
+
+def test_a_header_edited_mid_run_stops_it(tmp_path):
+    (header := tmp_path / "two.h").write_text("#define TWO 2")
+    include = {"prelude": '#include "two.h"', "include_folders": [tmp_path]}
+    problem = doubling("y[i] = TWO * x[i];", range(5), **include)
+    with pytest.raises(TuningError, match="changed during the run") as raised:
+        quickly(problem, callback=lambda m: not header.write_text("#define TWO 3"))
+    assert raised.value.result.best.config == {"P": 0}
+
+
+OFFSET = 1
+
+
+def test_a_changed_global_is_a_changed_function(journal, monkeypatch):
+    target = tunefork.Function(lambda x: x + OFFSET, tunefork.Space({"x": [1]}))
+    tune(target, journal=journal)
+    monkeypatch.setitem(globals(), "OFFSET", 5)
+    assert tune(target, journal=journal).best.cost == 6

@@ -155,7 +155,7 @@ def test_a_gpu_is_the_default_and_any_device_can_be_chosen(gpu, monkeypatch):
         ({"model": "forest"}, "linear"),
         *[({"fraction": bad}, r"\(0, 1\]") for bad in (0, -1, float("nan"), 512)],
         ({"budget": 0}, "at least 1"),
-        ({"budget": 0.5}, "whole number"),
+        ({"budget": 0.5}, "give fraction=0.5"),
         ({"timeout": -1}, "timeout"),
         ({"runs": 0}, "runs"),
         ({"seed": -1}, "seed"),

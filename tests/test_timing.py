@@ -88,3 +88,31 @@ def test_cold_cache_flushes_before_every_launch_and_is_recorded(use):
     assert cold.best.samples == (1.0,) * 4
     assert "cold" in cold.details["timing"]
     assert quickly(doubling(), runs=4).best.samples == (0.5,) * 4
+
+
+def test_a_fault_in_the_final_is_blamed_on_its_own_cause_and_remembered(tmp_path):
+    # P=2 counts its launches in a buffer that nobody checks, and spoils its input on the twelfth.
+    source = """__kernel void k(__global float* x, __global int* launches) {
+        if (P == 2 && ++launches[0] == 12) x[0] = 5;
+    }"""
+    arguments = [np.ones(4, np.float32), tunefork.Scratch(1, np.int32)]
+    problem = tunefork.Problem(source, "k", tunefork.Space({"P": range(3)}), arguments, [1])
+    settings = {"objective": "-P", "runs": 1, "journal": tmp_path / "journal"}
+    # The first configuration takes the warm-up's launches, so P=2 gets through the search.
+    result = tunefork.tune(problem, **settings)
+    assert statuses(result) == ["ok"] * 3
+    assert [m.config for m in result.rejected] == [{"P": 2}]
+    assert result.best.config == {"P": 1}
+    assert quickly(problem, **settings).best.config == {"P": 1}
+
+
+def test_a_slow_baseline_does_not_inherit_the_win_of_a_rejected_leader(use):
+    use("TimerReadsP")
+    values = [1.0, 5.0, 50.0]
+    further = doubling("y[i] = P == 5 ? 2 * x[i] : 0;", values)
+    final = Final(baseline={"P": 50.0}, validate_on=further)
+    result = tunefork.tune(doubling(values=values), final=final)
+    assert result.best.config == {"P": 5.0}
+    assert result.best in result.finalists
+    assert tunefork.tune(result).best.config == {"P": 5.0}
+    assert quickly(doubling(values=values), runs=None, previous=result).best.config == {"P": 5.0}

@@ -99,3 +99,9 @@ def test_ctrl_c_keeps_what_is_measured_and_skips_the_remaining_targets():
 def test_a_path_is_not_a_target():
     with pytest.raises(TuningError, match=r"load\(\)"):
         tune("recording.json")
+
+
+def test_a_callback_that_raises_leaves_the_results_in_hand():
+    with pytest.raises(TuningError, match="callback raised AttributeError") as raised:
+        tune(bowl(), callback=lambda measurement: measurement.best)
+    assert len(raised.value.result.measurements) == 1

@@ -72,7 +72,7 @@ def test_tolerances_and_checks_of_the_users_own():
         doubling(body, factors, output=Output(np.empty_like(X), 2 * X, check=same_size))
     )
     assert statuses(result) == ["ok", "wrong_result", "wrong_result"]
-    assert "returned False" in result.measurements[1].message
+    assert "only True or None passes" in result.measurements[1].message
     assert "AssertionError: negative" in result.measurements[2].message
 
 
@@ -103,3 +103,15 @@ def test_a_winner_that_is_wrong_at_another_size_gives_way(tmp_path):
     assert "validate_on[0]" in rejected.message
     assert "40 of 1,000 values were never written" in rejected.message
     assert tunefork.load(tmp_path / "j").best == result.best
+
+
+def test_a_dtype_that_the_kernel_does_not_declare_is_the_likely_cause():
+    with pytest.raises(
+        TuningError, match=r"(?s)x is declared as float\*, but was given float64.*dtype"
+    ):
+        quickly(doubling(x=X.astype(float)))
+
+
+def test_a_check_that_returns_a_complaint_does_not_pass():
+    output = Output(np.empty_like(X), check=lambda actual, expected: "too far")
+    assert "too far" in tunefork.run(doubling(output=output), {"P": 0}).message

@@ -48,7 +48,7 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
     timing: Timing | None = None,
     final: Final | None = None,
     objective: Objective | None = None,
-    initial: Iterable[Mapping[str, Any]] | Mapping[str, Any] = (),
+    initial: Iterable[Mapping[str, Any]] | Mapping[str, Any] | None = None,
     previous: Result | Results | None = None,
     callback: Callable[[Measurement], object] | None = None,
     progress: bool = False,
@@ -87,11 +87,13 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
     _require_type("final", final, Final, "a Final")
     _require_type("previous", previous, Result | Results, "a Result")
     _require_type("callback", callback, Callable, "a function of a Measurement")
+    _require_type("initial", initial, Iterable, "a list of configurations")
+    if isinstance(budget, float) and 0 < budget < 1:
+        raise InputError(f"budget is a count; for a share of the space, give fraction={budget}")
+    require_count("budget", budget, minimum=1 if previous is None else 0)
     limits = Budget(budget, fraction, seconds)
     if previous is not None and model is not None and searcher is None and limits.unset:
         limits = Budget(0)
-    if budget == 0 and previous is None:
-        raise InputError("budget must be at least 1, unless there is a previous result")
     request = Request(
         strategy=Strategy(searcher, model, top),
         budget=limits,
@@ -102,7 +104,7 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
         final=final or Final(),
         journal=journal if journal is None or isinstance(journal, Journal) else Journal(journal),
         objective=objective,
-        initial=[initial] if isinstance(initial, Mapping) else list(initial),
+        initial=[initial] if isinstance(initial, Mapping) else list(initial or ()),
         callback=callback,
         progress=progress,
     )

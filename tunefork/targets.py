@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 
 from tunefork.tuner.device.backend import DeviceBackend
 from tunefork.tuner.device.discovery import select
 from tunefork.tuner.device.job import Job
-from tunefork.tuner.device.timing import Settings
-from tunefork.tuner.digest import digest
+from tunefork.tuner.device.timing import Settings, Timing
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.function import Function, FunctionBackend
 from tunefork.tuner.problem import Problem
@@ -16,8 +16,6 @@ from tunefork.tuner.replay import ReplayBackend
 from tunefork.tuner.result import Result
 
 Target = Problem | Result | Function
-
-_UNCHECKED = "The outputs were not checked: give expected values, a reference or a check."
 
 
 def by_name(targets: Sequence[Target] | Mapping[str, Target]) -> dict[str, Target]:
@@ -40,19 +38,19 @@ def open_target(
 ) -> tuple[Backend, Result]:
     """A backend for `target`, and the outline of its result: all that is known before the run."""
     backend: Backend
+    on_a_device = (
+        device is not None or settings.runs or settings.timeout or settings.timing != Timing()
+    )
+    if on_a_device and isinstance(target, Result | Function):
+        raise InputError(f"device, timeout, runs and timing are for kernels, and {name} runs none")
     match target:
         case Problem():
             job = Job(target, select(device))
             backend = DeviceBackend(job, settings)
-            details = {
-                **target.details,
-                "driver": backend.conditions["driver"],
-                "timing": backend.conditions["timing"],
-                "conditions": digest(sorted(backend.conditions.items())),
-            }
-            notes = [] if job.verified else [_UNCHECKED]
+            told = {name: backend.conditions[name] for name in ("driver", "timing")}
+            details = {**target.details, **told}
             outline = Result(
-                name, job.space, [], verified=job.verified, details=details, notes=notes
+                name, job.space, [], verified=job.verified, details=details, notes=job.notes
             )
         case Result():
             backend = ReplayBackend(target)
@@ -80,11 +78,8 @@ def metric_names(target: Target) -> list[str]:
 
 
 def _not_a_target(given: object) -> InputError:
-    hint = (
-        "; open a file with load()"
-        if isinstance(given, str) or hasattr(given, "__fspath__")
-        else ""
-    )
+    named = isinstance(given, str | PathLike)
+    hint = "; open a file with load(), or make a built-in kernel as in kernels.gemm()" * named
     return InputError(
         f"tune takes a Problem, a Result, a Function or a list of them, not {given!r:.60}{hint}"
     )

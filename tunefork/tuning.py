@@ -4,7 +4,7 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +13,15 @@ from tunefork.progress import Progress
 from tunefork.strategy import Strategy
 from tunefork.tuner.budget import Budget
 from tunefork.tuner.device.backend import DeviceBackend
-from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.timing import Settings
+from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, TuningError
-from tunefork.tuner.final import Final, choose_finalists, rejections
+from tunefork.tuner.final import Final, choose_finalists, further_jobs, rejections
 from tunefork.tuner.journal import Journal, Keeper
 from tunefork.tuner.loop import Loop, StopReason
 from tunefork.tuner.measurement import Measurement
 from tunefork.tuner.objective import Objective, Scorer
+from tunefork.tuner.previous import carried_over, plans_digest
 from tunefork.tuner.result import Result
 from tunefork.tuner.verification import likely_cause
 
@@ -53,55 +54,59 @@ class Tuning:
     ) -> None:
         self._request = request
         self._backend, outline = targets.open_target(name, target, request.device, request.settings)
+        self._job = self._backend.job if isinstance(self._backend, DeviceBackend) else None
         space, final = outline.space, request.final
         baseline = [] if final.baseline is None else [final.baseline]
-        self._first = list(dict.fromkeys(map(space.index, [*baseline, *request.initial])))
-        self._further = self._further_jobs()
-        self._score: Callable[[Measurement], Measurement] = lambda measurement: measurement
+        self._planned = request.strategy.planned(request.budget, len(space))
+        first = list(dict.fromkeys(map(space.index, [*baseline, *request.initial])))
+        self._first = first[: max(self._planned, len(baseline))]
+        if final.further_problems and not self._job:
+            raise InputError("validate_on needs a Problem to tune, on a device")
+        self._further = further_jobs(final, self._job) if self._job else []
+        self._conditions = dict(self._backend.conditions)
+        self._scorer = None
         if request.objective is not None:
-            self._score = Scorer(
+            self._scorer = Scorer(
                 request.objective, [*space.parameters, *targets.metric_names(target)]
             )
-        self._previous = _carried_over(previous, outline) if previous else {}
+            if not self._job:
+                # Only on a device can an old cost be worked out again, from the time.
+                self._conditions["objective"] = digest(request.objective)
         self._keeper: Keeper | None = None
         self.result = replace(
             outline,
             searcher=request.strategy.label(request.budget, len(space)),
-            baseline=space[self._first[0]] if baseline else None,
+            baseline=space[first[0]] if baseline else None,
             margin=final.margin,
+            details={**outline.details, "conditions": digest(sorted(self._conditions.items()))},
         )
         """As far as the run has come."""
+        self._previous = carried_over(previous, self.result, self._job) if previous else {}
 
     def run(self) -> None:
         """Search and decide. Ctrl-C ends it early; an error carries `result` with it."""
         started = time.perf_counter()
         try:
-            with closing(self._backend):
-                self._search()
-                self._decide()
-        except KeyboardInterrupt:
-            self._update(stop_reason=StopReason.INTERRUPTED)
-        except TuningError as error:
-            self._update(stop_reason=StopReason.ERROR)
-            error.result = self.result
-            raise
-        self._update(seconds=round(time.perf_counter() - started, 3))
-        if not self.result.ranking and (advice := likely_cause(self.result.measurements)):
-            self._update(notes=[*self.result.notes, advice])
-        if self._keeper:
             try:
+                with closing(self._backend):
+                    self._search()
+                    self._decide()
+            except KeyboardInterrupt:
+                self._update(stop_reason=StopReason.INTERRUPTED)
+                self._note("The run was interrupted, so its best is not timed again or validated.")
+            self._update(seconds=round(time.perf_counter() - started, 3))
+            self._explain_failures()
+            if self._keeper:
                 self._keeper.end(self.result)
-            except TuningError as error:
-                error.result = self.result
-                raise
+        except TuningError as error:
+            error.result = self.result = replace(self.result, stop_reason=StopReason.ERROR)
+            raise
 
     def _search(self) -> None:
         request = self._request
-        loop = self._open_loop()
-        planned = request.strategy.planned(request.budget, len(loop.space))
-        planned = min(len(loop.space), len(self._previous) + max(planned, len(self._first)))
+        self._loop = loop = self._open_loop()
+        planned = min(len(loop.space), len(self._previous) + self._planned)
         self._progress = Progress(self.result, planned, request.budget.seconds, request.progress)
-        self._loop = loop
         try:
             with self._progress:
                 self._progress.show(loop)
@@ -110,92 +115,106 @@ class Tuning:
                 spent = len(loop.proposed) - len(self._previous)
                 outcome = request.strategy.run(loop, request.budget, spent)
         finally:
+            with suppress(TuningError):  # such as a full disk, which is being reported already
+                if self._job:
+                    loop.take_in_finished()
             self._update(measurements=list(loop.known().values()))
+            if self._job:
+                plans = plans_digest(self._job, self.result.measurements)
+                self._update(details={**self.result.details, "plans": plans})
         notes = [*self.result.notes, *outcome.notes]
         self._update(stop_reason=outcome.stop_reason, model=outcome.model, notes=notes)
 
     def _open_loop(self) -> Loop:
         request, backend = self._request, self._backend
-        seed, batch, known = request.seed, request.batch, self._previous
-        if request.journal:
-            keeper = Keeper(request.journal, backend, request.settings.timeout)
-            if earlier := keeper.earlier_start(self.result.searcher, seed):
-                seed, batch = earlier.seed, batch or earlier.batch
-            known = keeper.recalled | known
-            self._update(notes=[*self.result.notes, *keeper.notes])
-        seed = secrets.randbits(32) if seed is None else int(seed)
-        self._update(seed=seed, batch=int(batch or backend.width))
-        if request.journal:
-            keeper.start(self.result)
-            self._keeper = keeper
         logger.info("%s: tuning on %s", backend.name, backend.device)
         for note in self.result.notes:
             logger.warning("%s", note)
-        recalled = {index: self._score(measurement) for index, measurement in known.items()}
+        seed = secrets.randbits(32) if request.seed is None else request.seed
+        self._update(seed=int(seed), batch=int(request.batch or backend.width))
+        known = (self._open_journal(request.journal) if request.journal else {}) | self._previous
+        recalled = {index: self._score_again(measurement) for index, measurement in known.items()}
+        assert self.result.seed is not None
         return Loop(
             backend,
-            seed,
+            self.result.seed,
             self.result.batch,
             recalled=recalled,
-            score=self._score,
+            score=self._scorer,
             listener=self._hear,
         )
 
+    def _open_journal(self, journal: Journal) -> dict[int, Measurement]:
+        request = self._request
+        keeper = Keeper(journal, self._backend, self._conditions, request.settings.timeout)
+        if earlier := keeper.earlier_start(self.result.searcher, request.seed):
+            self._update(seed=earlier.seed, batch=int(request.batch or earlier.batch))
+        self._update(rejected=keeper.rejected)
+        for note in keeper.notes:
+            self._note(note)
+        keeper.start(self.result)
+        self._keeper = keeper
+        return keeper.recalled
+
+    def _score_again(self, measurement: Measurement) -> Measurement:
+        """A stored cost may be that of another objective."""
+        if not self._job or measurement.time_ms is None:
+            return measurement
+        timed = replace(measurement, cost=measurement.time_ms)
+        return self._scorer(timed) if self._scorer else timed
+
     def _hear(self, index: int, measurement: Measurement) -> bool:
+        if self._job:
+            self._job.fingerprint(measurement.config)  # now, so that Ctrl-C need not wait for all
         if self._keeper:
             position = self._loop.proposed.get(index, len(self._loop.proposed))
             self._keeper.add(index, position, measurement)
         self._progress.add(self._loop, measurement)
-        callback = self._request.callback
-        return bool(callback and callback(measurement))
+        if not (callback := self._request.callback):
+            return False
+        try:
+            return bool(callback(measurement))
+        except Exception as error:
+            raise TuningError(f"the callback raised {type(error).__name__}: {error}") from error
 
     def _decide(self) -> None:
-        backend, keeper = self._backend, self._keeper
-        if not isinstance(backend, DeviceBackend):
-            return
-        if configs := choose_finalists(self.result.ranking, self._request.final):
-            indices = list(map(backend.space.index, configs))
-            retimed = keeper.recall_final(indices) if keeper else None
-            if retimed is None:
-                logger.info("%s: timing %d finalists again", backend.name, len(indices))
-                retimed = backend.time_finalists(indices)
-            retimed = list(map(self._score, retimed))
-            self._update(
-                finalists=[m for m in retimed if m.ok], rejected=[m for m in retimed if not m.ok]
-            )
-            if keeper:
-                keeper.add_final(indices, retimed)
-        backend.close()
-        for rejected in rejections(self.result.ranking, self._further, self._request.settings):
-            self._update(rejected=[*self.result.rejected, rejected])
+        """Hold finals until the winner of one has also passed the further problems."""
+        while isinstance(backend := self._backend, DeviceBackend):
+            rejected_before = len(self.result.rejected)
+            self._hold_final(backend)
+            for rejected in rejections(self.result.ranking, self._further, backend.settings):
+                self._update(rejected=[*self.result.rejected, rejected])
+            if len(self.result.rejected) == rejected_before or not self.result.ranking:
+                return
+            if self.result.best in self.result.finalists:
+                return
+            self._update(finalists=[])
 
-    def _further_jobs(self) -> list[Job]:
-        problems = self._request.final.further_problems
-        if not isinstance(self._backend, DeviceBackend):
-            if problems:
-                raise InputError("validate_on needs a Problem to tune, on a device")
-            return []
-        for problem in problems:
-            if problem.space.parameters.keys() != self._backend.space.parameters.keys():
-                raise InputError(f"{problem.name} in validate_on has other parameters")
-        return [Job(problem, self._backend.job.device) for problem in problems]
+    def _hold_final(self, backend: DeviceBackend) -> None:
+        if not (configs := choose_finalists(self.result.ranking, self._request.final)):
+            return
+        indices = list(map(backend.space.index, configs))
+        retimed = self._keeper.recall_final(indices) if self._keeper else None
+        if retimed is None:
+            logger.info("%s: timing %d finalists again", backend.name, len(indices))
+            retimed = backend.time_finalists(indices)
+        retimed = list(map(self._score_again, retimed))
+        rejected = [*self.result.rejected, *(m for m in retimed if not m.ok)]
+        self._update(finalists=[m for m in retimed if m.ok], rejected=rejected)
+        if self._keeper:
+            self._keeper.add_final(indices, retimed)
+
+    def _explain_failures(self) -> None:
+        result = self.result
+        if not result.ranking and (advice := likely_cause(result.measurements)):
+            self._update(notes=[*result.notes, advice])
+        for measurement in result.outcomes() if result.baseline is not None else ():
+            if measurement.config == result.baseline and not measurement.ok:
+                self._note(f"The baseline failed ({measurement.status}): {measurement.message}")
+
+    def _note(self, note: str) -> None:
+        logger.warning("%s", note)
+        self._update(notes=[*self.result.notes, note])
 
     def _update(self, **changes: Any) -> None:
         self.result = replace(self.result, **changes)
-
-
-def _carried_over(previous: Result, outline: Result) -> dict[int, Measurement]:
-    """The measurements of `previous`, by index, if they can be compared with new ones."""
-    if previous.device != outline.device:
-        raise InputError(f"previous was measured on {previous.device}, not on {outline.device}")
-    if previous.details.get("conditions") != outline.details.get("conditions"):
-        raise InputError(
-            "previous was measured with another source, input, option, driver or timing"
-        )
-    indices = outline.space.indices([m.config for m in previous.measurements]).tolist()
-    carried = {i: m for i, m in zip(indices, previous.measurements, strict=True) if i >= 0}
-    if not carried:
-        raise InputError(
-            f"none of the configurations of previous is in the space of {outline.name}"
-        )
-    return carried

@@ -19,7 +19,7 @@ class Written:
 
     An element passes if `|actual - expected| <= atol + rtol * |expected|`. By default `rtol` suits
     the dtype, and `atol` is that share of a typical expected value. `check(actual, expected)`
-    replaces this comparison: it returns a truth value, or asserts.
+    replaces this comparison: it passes by returning True or None, so it may assert.
     """
 
     def __init__(

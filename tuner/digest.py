@@ -1,5 +1,6 @@
 """Short digests of whatever a timing depends on, equal from one process to the next."""
 
+import dis
 import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,9 +44,14 @@ def _pieces(value: object) -> Iterator[str | bytes | memoryview]:
 
 
 def _captured_constants(function: FunctionType) -> list[object]:
-    """The numbers and strings a function was made with, such as a tolerance."""
-    captured = list(function.__defaults__ or ())
-    for cell in function.__closure__ or ():
+    """The numbers and strings that a function reads from outside, such as a tolerance."""
+    code = function.__code__
+    outside = {name: function.__globals__.get(name) for name in code.co_names}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # a variable that is not assigned yet
-            captured.append(cell.cell_contents)
-    return [value for value in captured if isinstance(value, int | float | str)]
+            outside[name] = cell.cell_contents
+    # What it assigns itself, such as a count of calls, is no setting.
+    assigned = [i.argval for i in dis.get_instructions(code) if i.opname.startswith("STORE")]
+    values = [value for name, value in outside.items() if name not in assigned]
+    values += function.__defaults__ or ()
+    return [value for value in values if isinstance(value, int | float | str | np.number)]

@@ -60,6 +60,17 @@ def choose_finalists(ranking: Sequence[Measurement], final: Final) -> list[Confi
     return leaders + baseline if len(leaders + baseline) > 1 else []
 
 
+def further_jobs(final: Final, job: Job) -> list[Job]:
+    """The problems to validate on, checked now so that no mistake in them waits for the end."""
+    jobs = [Job(problem, job.device) for problem in final.further_problems]
+    for number, further in enumerate(jobs):
+        if further.space.parameters.keys() != job.space.parameters.keys():
+            raise InputError(f"validate_on[{number}] has other parameters than {job.problem.name}")
+        if not (further.expected or further.reference or further.verified):
+            raise InputError(f"validate_on[{number}] has nothing to check its outputs against")
+    return jobs
+
+
 def rejections(
     ranking: Iterable[Measurement], further: Sequence[Job], settings: Settings
 ) -> Iterable[Measurement]:

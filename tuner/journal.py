@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
@@ -84,18 +84,30 @@ class JournalFile:
 class Keeper:
     """One run's use of a journal: what it may reuse, and what it adds."""
 
-    def __init__(self, journal: Journal, backend: Backend, timeout: float | None) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        backend: Backend,
+        conditions: Mapping[str, str],
+        timeout: float | None,
+    ) -> None:
         self._file = JournalFile(Path(journal.path).expanduser())
         self._backend, self._timeout, self._fresh = backend, timeout, journal.fresh
         self._id = secrets.token_hex(4)
-        self._conditions = dict(backend.conditions)
+        self._conditions = dict(conditions)
         runs = [run for run in self._file.read() if run.start.name == backend.name]
         self._earlier = (
             [] if journal.fresh else records.lineage(runs, backend.name, self._conditions)
         )
         self._stale: set[str] = set()
-        self.recalled = self._recall()
+        held = records.entries(self._earlier, self._still_holds)
+        indices = backend.space.indices([entry.record.measurement.config for entry in held])
+        self.recalled = {
+            i: restore(e.record.measurement) for i, e in zip(indices.tolist(), held, strict=True)
+        }
         """The earlier measurements that still hold, by index."""
+        self.rejected = [restore(entry.rejection) for entry in held if entry.rejection]
+        """Those of them that failed in a final."""
         self.notes = [] if journal.fresh else self._explain_what_is_not_reused(runs)
         if self.recalled:
             message = "%s: resuming with %d measurements from %s"
@@ -143,9 +155,9 @@ class Keeper:
 
     def recall_final(self, indices: Sequence[int]) -> list[Measurement] | None:
         fingerprint = self._fingerprint_of(indices)
-        for run in reversed(self._earlier):
-            if run.retimed and run.retimed.fingerprint == fingerprint:
-                return list(map(restore, run.retimed.finalists))
+        for final in (final for run in reversed(self._earlier) for final in run.finals):
+            if final.fingerprint == fingerprint:
+                return list(map(restore, final.finalists))
         return None
 
     def add_final(self, indices: Sequence[int], finalists: Sequence[Measurement]) -> None:
@@ -169,22 +181,15 @@ class Keeper:
     def _fingerprint_of(self, indices: Sequence[int]) -> str:
         return digest(sorted(map(self._backend.fingerprint, indices)))
 
-    def _recall(self) -> dict[int, Measurement]:
-        held = [
-            record
-            for run in self._earlier
-            for record in run.measured
-            # Under another time limit, what timed out gets another chance.
-            if record.measurement.status != Status.TIMEOUT or run.start.timeout == self._timeout
-        ]
-        indices = self._backend.space.indices([record.measurement.config for record in held])
-        recalled: dict[int, Measurement] = {}
-        for index, record in zip(indices.tolist(), held, strict=True):
-            if index >= 0 and record.fingerprint == self._backend.fingerprint(index):
-                recalled.setdefault(index, restore(record.measurement))
-            elif index >= 0:
-                self._stale.add(record.fingerprint)
-        return recalled
+    def _still_holds(self, run: records.Run, record: records.Measured) -> bool:
+        # Under another time limit, what timed out gets another chance.
+        if record.measurement.status == Status.TIMEOUT and run.start.timeout != self._timeout:
+            return False
+        if (index := int(self._backend.space.indices([record.measurement.config])[0])) < 0:
+            return False
+        if stale := record.fingerprint != self._backend.fingerprint(index):
+            self._stale.add(record.fingerprint)
+        return not stale
 
     def _explain_what_is_not_reused(self, runs: list[records.Run]) -> list[str]:
         others = [run for run in runs if run.measured]

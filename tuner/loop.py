@@ -95,6 +95,11 @@ class Loop:
             return StopReason.EXHAUSTED
         return self.halted or StopReason.BUDGET
 
+    def take_in_finished(self) -> None:
+        """Keep what a backend that works on its own has finished, but was not waited for."""
+        while self._running and not self.halted and (finished := self._backend.collect(0)):
+            self._record(*finished)
+
     def _converse(self, searcher: Searcher, limit: int, until: float | None) -> StopReason | None:
         untold: deque[list[int]] = deque()
         in_flight = repeats = 0

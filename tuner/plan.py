@@ -36,6 +36,8 @@ class Step:
     program: Program
     kernel: str
     operands: tuple[Operand, ...]
+    dtypes: tuple[str, ...]
+    """Of the operands, for messages."""
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,12 +22,12 @@ class Planner:
     def __init__(self, problem: Problem) -> None:
         self.parameters = problem.space.parameters
         for name, values in self.parameters.items():
-            if name in problem.defines:
+            if name in (problem.defines or {}):
                 raise InputError(f"{name} is both a parameter and a define")
             for value in values:
                 define_line(name, value)
         self.source = problem.source
-        self.defines = define_formulas(problem.defines, self.parameters, {})
+        self.defines = define_formulas(problem.defines or {}, self.parameters, {})
         self.programs = Programs(problem.options, problem.include_folders)
         self.local_memory = self._formula(problem.local_memory, "local_memory")
         self._work = {
@@ -94,6 +93,7 @@ class PreparedLaunch:
         self._planner = planner
         self._defines = define_formulas(launch.defines or {}, planner.parameters, planner.defines)
         self.arguments = launch.arguments
+        self._dtypes = tuple(map(_dtype_name, launch.arguments))
         source = planner.source if launch.source is None else launch.source
         self.generated = callable(source)
         self._source = self._formula(source, "source") if callable(source) else lambda _: source
@@ -108,8 +108,8 @@ class PreparedLaunch:
         self.local_arguments = [
             amount for at, amount in self._amounts.items() if isinstance(self.arguments[at], Local)
         ]
-        sizes = launch.global_size or launch.groups, launch.local_size
-        if all(isinstance(size, list | tuple) for size in sizes):
+        sizes = launch.global_size, launch.groups, launch.local_size
+        if sum(isinstance(size, list | tuple) for size in sizes) == 2:
             self._require_same_rank(self._global_size or self._groups, self.local_size)
 
     def bare_program(self, config: Config) -> Program:
@@ -120,16 +120,20 @@ class PreparedLaunch:
         defines = config | {name: define(config) for name, define in self._defines.items()}
         program = self._planner.programs.assemble(self._source(config), defines)
         operands = tuple(self._operand(at, config, scratch) for at in range(len(self.arguments)))
+        sizes = self._launch_sizes(config)
+        return Step(program, self._launch.name, operands, self._dtypes, *sizes)
+
+    def _launch_sizes(self, config: Config) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
         outer = _extents(self._groups or self._global_size, config)
         if not self.local_size:
-            return Step(program, self._launch.name, operands, outer, None)
+            return outer, None
         local = _extents(self.local_size, config)
         self._require_same_rank(outer, local)
         groups = (
             outer if self._groups else [-(-n // size) for n, size in zip(outer, local, strict=True)]
         )
         items = tuple(count * size for count, size in zip(groups, local, strict=True))
-        return Step(program, self._launch.name, operands, items, local)
+        return items, local
 
     def _operand(self, position: int, config: Config, scratch: dict[int, ScratchSlot]) -> Operand:
         argument, amount = self.arguments[position], self._amounts.get(position)
@@ -176,6 +180,12 @@ def _distinct(arguments: Sequence[Any]) -> list[Any]:
     return list({id(argument): argument for argument in arguments}.values())
 
 
+def _dtype_name(argument: Argument) -> str:
+    if isinstance(argument, Local):
+        return ""
+    return np.dtype((argument.array if isinstance(argument, Written) else argument).dtype).name
+
+
 def _amount_of(argument: Argument) -> Dependent | None:
     match argument:
         case Scalar(value=amount) | Scratch(size=amount) | Local(nbytes=amount):
@@ -189,7 +199,7 @@ def _extents(formulas: Sequence[Formula], config: Mapping[str, Any]) -> tuple[in
 
 
 def _whole(value: object, formula: Formula, least: int = 1) -> int:
-    if not isinstance(value, Real) or not least <= float(value) < 2**63:
+    if not isinstance(value, int | float | np.integer | np.floating) or not least <= value < 2**63:
         raise InputError(f"{formula.label} is {value!r}, but must be a number of at least {least}")
     return math.ceil(value)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -90,7 +90,7 @@ class Result:
         rest = _by_cost(self.measurements)
         if retimed := rejected | set(map(_key, finalists)):
             rest = [m for m in rest if _key(m) not in retimed]
-        if len(finalists) > 1 and finalists[-1].config == self.baseline:
+        if finalists and finalists[-1].config == self.baseline:
             # It was in the final by right, not by merit, so others may belong before it.
             rest = _by_cost([*rest, finalists.pop()])
         return finalists + rest
@@ -137,12 +137,24 @@ class Result:
                 by_status[measurement.status].append(measurement)
         return dict(by_status)
 
+    def outcomes(self) -> list[Measurement]:
+        """The measurements to pass on: one that was rejected later must not win elsewhere."""
+        if not (rejected := {_key(m): m for m in self.rejected}):
+            return list(self.measurements)
+        return [
+            replace(no, compile_ms=m.compile_ms, run_ms=m.run_ms)
+            if (no := rejected.get(_key(m)))
+            else m
+            for m in self.measurements
+        ]
+
     @cached_property
     def recording(self) -> Recording:
         """This result as a space to replay: a partial result is a smaller space."""
         indices = self.space.indices([m.config for m in self.measurements])
         order = np.argsort(indices)
-        measurements = [self.measurements[position] for position in order]
+        outcomes = self.outcomes()
+        measurements = [outcomes[position] for position in order]
         space = self.space if len(indices) == len(self.space) else self.space.subset(indices[order])
         return Recording(space, measurements, np.array([m.cost for m in measurements]))
 

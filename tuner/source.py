@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.tuner.digest import digest
-from tunefork.tuner.errors import InputError, closest
+from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.expression import Expression
 from tunefork.tuner.formula import Dependent, Formula, Value
 from tunefork.tuner.plan import Program
@@ -54,12 +54,12 @@ def _is_token(text: str, known: Collection[str]) -> bool:
         names = Expression(text).names
     except InputError:
         return True
-    return bool(names) and not any(closest(name, known) for name in names)
+    return bool(names) and not any(name in known for name in names)
 
 
 def split_options(options: Sequence[str] | str) -> list[str]:
     """Options one by one, followed by those in the environment."""
-    texts = [options] if isinstance(options, str) else list(options)
+    texts = [options] if isinstance(options, str) else list(options or ())
     texts.append(os.environ.get("TUNEFORK_BUILD_OPTIONS", ""))
     try:
         words = iter([option for text in texts for option in shlex.split(text)])
@@ -69,7 +69,7 @@ def split_options(options: Sequence[str] | str) -> list[str]:
 
 
 class Programs:
-    """Puts programs together. Each file is read once, so an edit mid-run changes no source."""
+    """Puts programs together. Each source file is read once, so an edit mid-run changes nothing."""
 
     def __init__(
         self, options: Sequence[str] | str, folders: Iterable[str | PathLike[str]]
@@ -77,7 +77,7 @@ class Programs:
         if isinstance(folders, str | PathLike):
             folders = [folders]
         self.options = split_options(options)
-        self._folders = [Path(folder).absolute() for folder in folders]
+        self._folders = [Path(folder).absolute() for folder in folders or ()]
         self._texts: dict[Path, str] = {}
         for folder in self._folders:
             if not folder.is_dir():
@@ -99,23 +99,14 @@ class Programs:
 
     def _text_of(self, part: object) -> str:
         if isinstance(part, PathLike):
-            return self._read(Path(part))
+            if (path := Path(part)) not in self._texts:
+                self._texts[path] = _read(path)
+            return self._texts[path]
         if not isinstance(part, str) or not part.strip():
             raise InputError(f"source is text, a Path or a list of those, not {part!r}")
         if _FILE_NAME.fullmatch(part):
             raise InputError(f"source {part!r} looks like a file's name; give Path({part!r})")
         return part.removeprefix("\ufeff")
-
-    def _read(self, path: Path) -> str:
-        if path not in self._texts:
-            try:
-                # Bytes that are not UTF-8 can only be in comments, where they do no harm.
-                self._texts[path] = path.read_text("utf-8-sig", errors="replace")
-            except OSError as error:
-                raise InputError(f"cannot read {path}: {error.strerror}") from None
-        if "\0" in self._texts[path]:
-            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
-        return self._texts[path]
 
     def _option_folders(self) -> list[Path]:
         return [Path(option[2:]) for option in self.options if option.startswith("-I")]
@@ -124,6 +115,20 @@ class Programs:
         for name in _INCLUDE.findall(text):
             for path in (Path(folder, name).resolve() for folder in folders):
                 if path not in found and path.is_file():
-                    found[path] = self._read(path)
+                    found[path] = _read(path)
+                    # The compiler reads headers itself, so an edit would mix two programs' times.
+                    if self._texts.setdefault(path, found[path]) != found[path]:
+                        raise TuningError(f"the header {path} was changed during the run")
                     self._headers(found[path], [path.parent, *folders], found)
         return found
+
+
+def _read(path: Path) -> str:
+    try:
+        # Bytes that are not UTF-8 can only be in comments, where they do no harm.
+        text = path.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
+    return text

@@ -93,7 +93,9 @@ class Space:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, config: object) -> bool:
-        return isinstance(config, Mapping) and self.indices([config])[0] >= 0
+        if not isinstance(config, Mapping) or not all(map(np.isscalar, config.values())):
+            return False
+        return bool(self.indices([config])[0] >= 0)
 
     def __repr__(self) -> str:
         return f"<Space of {len(self):,} configurations over {', '.join(self.parameters)}>"

@@ -17,6 +17,17 @@ _TYPICAL_SAMPLE = 1 << 16
 UNWRITTEN = "never written, or computed from what the output held"
 INPUT_CHANGED = "is an input, but the kernel changed it"
 MISMATCH = "differ from the expected"
+TYPE_CLASH = "is declared as"
+
+_DTYPES_BY_C_TYPE = {
+    "char": "int8",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+    "half": "float16",
+    "float": "float32 complex64",
+    "double": "float64 complex128",
+}
 
 
 @dataclass(frozen=True)
@@ -110,10 +121,18 @@ def changed_input(actual: Array, original: Array) -> str | None:
     )
 
 
+def clashes(c_type: str, dtype: str) -> bool:
+    """Whether a plain dtype is surely not what the kernel declares. Signs and lanes are ignored."""
+    suited = _DTYPES_BY_C_TYPE.get(c_type.rstrip("*0123456789 ").removeprefix("u"))
+    plain = dtype.startswith(("int", "uint", "float", "complex"))
+    return plain and suited is not None and dtype.removeprefix("u") not in suited.split()
+
+
 def likely_cause(measurements: Sequence[Measurement]) -> str | None:
     """Advice for when every configuration that ran was wrong in the same way."""
     ran = [m.message for m in measurements if m.status in (Status.OK, Status.WRONG_RESULT)]
     advice = {
+        TYPE_CLASH: "an argument's dtype is not the type that the kernel declares",
         INPUT_CHANGED: "an array that the kernel writes must be wrapped in Output or InOut",
         UNWRITTEN: "an Output that the kernel reads, or writes only in part, should be an InOut; "
         "or the global size is too small",

@@ -129,7 +129,8 @@ def _print_model(model: ModelReport) -> None:
 
 
 def _print_winner(result: Result) -> None:
-    verdict = f"\nWinner: {describe_cost(result.best)}"
+    decided = result.stop_reason not in ("interrupted", "error", "incomplete")
+    verdict = f"\n{'Winner' if decided else 'Best so far'}: {describe_cost(result.best)}"
     if result.interval:
         verdict += " (95% interval {:.4g} to {:.4g} ms)".format(*result.interval)
     _line(verdict, style="bold green")
@@ -138,7 +139,7 @@ def _print_winner(result: Result) -> None:
     if result.speedup is not None:
         tied = result.baseline in [m.config for m in (result.best, *ties)]
         _line(
-            "It is no real speed-up on the baseline."
+            "It is not shown to be faster than the baseline."
             if tied
             else f"It is {result.speedup:.2f} times as fast as the baseline."
         )

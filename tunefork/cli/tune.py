@@ -64,8 +64,8 @@ def tune(
     from tunefork import Final, Journal, Result, Timing, api
     from tunefork.cli.library import Choice, default_journal
 
-    if output and output.is_dir():
-        raise InputError(f"--output {output} is a folder")
+    if output:
+        _require_free(output, [Path(target), *([journal] if journal else []), *(prior or [])])
     choice = Choice(_assignments("--size", size or ""), precision, variant, space)
     final = Final(baseline=_assignments("--baseline", baseline) if baseline else None)
 
@@ -105,12 +105,23 @@ def tune(
         raise typer.Exit(_INTERRUPTED)
 
 
+def _require_free(output: Path, in_use: list[Path]) -> None:
+    if output.is_dir():
+        raise InputError(f"--output {output} is a folder")
+    if output.suffix == ".csv":
+        raise InputError("--output saves JSON; `tunefork export` makes CSV from that")
+    if output.resolve() in [path.resolve() for path in in_use]:
+        raise InputError(f"--output would overwrite {output}, which this run reads")
+
+
 def _open(target: str, choice: Choice, device: str | None) -> Problem | Result:
     from tunefork import load
     from tunefork.kernels.catalogue import FAMILIES
 
     if target in FAMILIES:
         return choice.problem(target, device)
+    if Path(target).suffix in (".py", ".cl", ".cu"):
+        raise InputError("a kernel of your own is tuned from Python, with tunefork.tune(problem)")
     if not Path(target).exists():
         raise InputError(f"{unknown('kernel', target, [*FAMILIES, 'all'])}; nor is it a file")
     if choice.sizes or choice.precision or choice.variant or choice.space:

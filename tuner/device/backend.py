@@ -4,7 +4,6 @@ Each worker process is driven by a thread that does little but wait for it, so c
 while the searcher thinks.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,9 +16,9 @@ from tunefork.tuner.device.rig import Rig, failed
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.device.turns import time_in_turns
 from tunefork.tuner.device.worker import Cancelled, Failure
-from tunefork.tuner.digest import digest
-from tunefork.tuner.errors import InputError
 from tunefork.tuner.measurement import Measurement
+
+_LONGEST_WAIT_SECONDS = 3600
 
 
 class DeviceBackend:
@@ -42,10 +41,7 @@ class DeviceBackend:
         return self.job.conditions | {"timing": f"{cache} cache, {runs} runs"}
 
     def fingerprint(self, index: int) -> str:
-        try:
-            return digest(self.job.planner.plan(self.space[index]))
-        except InputError as error:
-            return digest(str(error))
+        return self.job.fingerprint(self.space[index])
 
     def submit(self, index: int) -> None:
         # Planning calls the user's functions, so it stays on the user's thread.
@@ -53,7 +49,7 @@ class DeviceBackend:
 
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:
         try:
-            outcome = self._finished.get(timeout=None if timeout == math.inf else timeout)
+            outcome = self._finished.get(timeout=timeout and min(timeout, _LONGEST_WAIT_SECONDS))
         except Empty:
             return None
         if isinstance(outcome, Exception):

@@ -96,7 +96,7 @@ class WrittenBuffer(Guarded):
     ) -> None:
         self._initial = data.initial.open()
         super().__init__(runtime, slot, self._initial.nbytes, self._initial.dtype)
-        self.poisoned = data.poisoned
+        self.poisoned = self._may_hold_poison = data.poisoned
         self.pristine = InputBuffer(runtime, scanner, slot, data)
         self._scanner, self._limits = scanner, data.limits
         self._expected = data.expected.open() if data.expected else None
@@ -107,12 +107,14 @@ class WrittenBuffer(Guarded):
 
     def restore(self) -> None:
         self._runtime.copy(self.memory, self.pristine.memory, self.nbytes)
+        self._may_hold_poison = self.poisoned
 
     def download(self) -> Array:
         return _download(self, self._initial)
 
     def fault(self) -> str | None:
-        poison = self._initial if self.poisoned else None
+        poison = self._initial if self._may_hold_poison else None
+        self._may_hold_poison = False
         if self._expected is None:
             return None if poison is None else verification.unwritten(self.download(), poison)
         if self._expected_memory is not None and self._scanner.surely_close(

@@ -1,6 +1,6 @@
 """Putting one configuration through a worker, and reading the outcome."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from tunefork.tuner.device.worker import Failure, Worker
 from tunefork.tuner.formula import Config
 from tunefork.tuner.measurement import Status
 from tunefork.tuner.plan import BufferSlot, Plan, ScratchSlot
+from tunefork.tuner.verification import TYPE_CLASH, clashes
 
 T = TypeVar("T")
 
@@ -116,15 +117,24 @@ def judge(worker: Worker, candidate: Candidate, findings: list[Finding]) -> None
         worker.stop()  # there is no telling what else was written
     if findings:
         faults = [f"{_name(candidate, finding.slot)}: {finding.text}" for finding in findings]
-        raise Failure(Status.WRONG_RESULT, "; ".join(faults))
+        raise Failure(Status.WRONG_RESULT, "; ".join([*faults, *_type_clashes(candidate)]))
+
+
+def _type_clashes(candidate: Candidate) -> Iterator[str]:
+    """Reading one type as another is legal, so it is brought up only when a result is wrong."""
+    for step in candidate.plan:
+        signature = candidate.binaries[step.program].signatures.get(step.kernel, [])
+        for (name, declared), dtype in zip(signature, step.dtypes, strict=False):
+            if clashes(declared, dtype):
+                yield f"{name} {TYPE_CLASH} {declared}, but was given {dtype}"
 
 
 def _name(candidate: Candidate, slot: BufferSlot | ScratchSlot) -> str:
     for step in reversed(candidate.plan):
         if slot in step.operands:
             position = step.operands.index(slot)
-            names = candidate.binaries[step.program].argument_names.get(step.kernel)
-            name = f" ({names[position]})" if names else ""
+            signature = candidate.binaries[step.program].signatures.get(step.kernel)
+            name = f" ({signature[position][0]})" if signature else ""
             owner = f" of {step.kernel}" if len(candidate.plan) > 1 else ""
             return f"arguments[{position}]{name}{owner}"
     return "an array that no launch names"
@@ -136,4 +146,7 @@ def _users_complaint(output: Written, actual: Array, expected: Array | None) -> 
         verdict = output.check(actual, expected)
     except Exception as error:
         return f"its check raised {type(error).__name__}: {error}"
-    return None if verdict is None or np.all(np.asarray(verdict)) else "its check returned False"
+    if verdict is None or (np.asarray(verdict).dtype == bool and np.all(np.asarray(verdict))):
+        return None
+    # A complaint or an error norm is truthy too, and must not pass.
+    return f"its check returned {verdict!r:.200}, and only True or None passes"

@@ -11,6 +11,7 @@ from tunefork.tuner.device.discovery import Device
 from tunefork.tuner.device.limits import narrow, require_support
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
+from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.planner import Planner
 from tunefork.tuner.problem import Launch, Problem
 from tunefork.tuner.source import define_line
@@ -32,9 +33,41 @@ class Job:
         self.data_bytes = sum(array_of(buffer).nbytes for buffer in self.planner.buffers)
         if problem.reference is not None and not self.outputs:
             raise InputError(f"{problem.name} has a reference, but no Output or InOut to check")
-        self.verified = problem.reference is not None or any(
-            output.expected is not None or output.check for output in self.outputs.values()
-        )
+        self.unchecked = [
+            output
+            for output in self.outputs.values()
+            if problem.reference is None and output.expected is None and not output.check
+        ]
+        self.verified = len(self.unchecked) < len(self.outputs)
+        self._fingerprints: dict[frozenset[tuple[str, Value]], str] = {}
+
+    def fingerprint(self, config: Config) -> str:
+        """A digest of a configuration's plan: its source, defines, options, sizes and scalars."""
+        key = frozenset(config.items())
+        if key not in self._fingerprints:
+            try:
+                plan: object = self.planner.plan({n: config[n] for n in self.space.parameters})
+            except InputError as error:
+                plan = str(error)
+            self._fingerprints[key] = digest(plan)
+        return self._fingerprints[key]
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user may not expect of this job."""
+        notes = []
+        if not self.verified:
+            notes.append(
+                "The outputs were not checked: give expected values, a reference or a check."
+            )
+        elif self.unchecked:
+            shapes = ", ".join(f"{o.array.dtype} {o.array.shape}" for o in self.unchecked)
+            notes.append(f"These outputs have nothing to be checked against: {shapes}.")
+        if any(np.isfortran(array_of(buffer)) for buffer in self.planner.buffers):
+            notes.append(
+                "A column-major array reaches the kernel row by row; if it should not, pass its .T."
+            )
+        return notes
 
     @cached_property
     def expected(self) -> dict[Written, Array]:

@@ -45,10 +45,10 @@ class OpenCLRuntime:
     @_faults()
     def compile(self, program: Program) -> Binary:
         module = self.load(program, None)
-        names = {kernel.function_name: _argument_names(kernel) for kernel in module.all_kernels()}
+        signatures = {kernel.function_name: _signature(kernel) for kernel in module.all_kernels()}
         # Asked for a binary, PoCL generates code for any work-group size, which it then never uses.
         code = None if self._limits.kind == "cpu" else bytes(module.binaries[0])
-        return Binary(code, names)
+        return Binary(code, signatures)
 
     def load(self, program: Program, binary: Binary | None) -> Module:
         if binary and binary.code:
@@ -83,7 +83,8 @@ class OpenCLRuntime:
                 kernel.set_arg(position, value)
         # Some drivers abort, rather than fail the launch.
         used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._device)
-        if used > self._limits.local_memory:
+        # NVIDIA counts some padding, up to a vector's width, that the launch does not need.
+        if used > self._limits.local_memory + 128 * ("NVIDIA" in self._limits.platform):
             raise RuntimeFault(
                 f"{name} needs {used:,} bytes of local memory, and the device has "
                 f"{self._limits.local_memory:,}"
@@ -146,10 +147,12 @@ def _as_one_word(option: str) -> str:
     return f"-I{link}"
 
 
-def _argument_names(kernel: cl.Kernel) -> list[str]:
+def _signature(kernel: cl.Kernel) -> list[tuple[str, str]]:
+    info, ask = cl.kernel_arg_info, kernel.get_arg_info
     try:
-        name = cl.kernel_arg_info.NAME
-        return [str(kernel.get_arg_info(position, name)) for position in range(kernel.num_args)]
+        return [
+            (str(ask(i, info.NAME)), str(ask(i, info.TYPE_NAME))) for i in range(kernel.num_args)
+        ]
     except cl.Error:
         return []
 

@@ -23,8 +23,8 @@ class Binary:
 
     code: bytes | None
     """None where loading the source again, through the driver's cache, is quicker."""
-    argument_names: dict[str, list[str]]
-    """By kernel."""
+    signatures: dict[str, list[tuple[str, str]]]
+    """By kernel, each argument's name and declared type, where the driver tells."""
 
 
 class Runtime(Protocol):

@@ -1,5 +1,6 @@
 """Timing finalists in turns, so that whatever the device does to one it does to all."""
 
+import logging
 import random
 import statistics
 import time
@@ -11,9 +12,12 @@ from tunefork.tuner.device import timing
 from tunefork.tuner.device.examiner import Candidate
 from tunefork.tuner.device.rig import Rig, failed
 from tunefork.tuner.device.worker import Failure
-from tunefork.tuner.measurement import Measurement
+from tunefork.tuner.measurement import Measurement, Status
 
-LEAST_ROUNDS = 11
+logger = logging.getLogger(__name__)
+
+LEAST_ROUNDS = 17
+"""The fewest in which one freak round cannot make a tie."""
 _MOST_ROUNDS = 101
 _SECONDS = 1.0
 _LAUNCHES_A_TURN = 5
@@ -32,11 +36,22 @@ def time_in_turns(rig: Rig, candidates: Sequence[Candidate]) -> list[Measurement
         try:
             rounds = _play(rig, remaining)
         except _Dropout as dropout:
+            if dropout.failure.status == Status.CRASH and _survives_alone(rig, dropout.candidate):
+                logger.warning("the final crashed with nobody to blame; the search's times decide")
+                break
             remaining.remove(dropout.candidate)
             dropped.append(failed(dropout.candidate, dropout.failure))
         else:
             return [rig.measured(c, rounds[c.index]) for c in remaining] + dropped
     return dropped
+
+
+def _survives_alone(rig: Rig, candidate: Candidate) -> bool:
+    """Finalists share a process, so one may have damaged it for another."""
+    try:
+        return rig.check_and_time(candidate).ok
+    except Failure:
+        return False
 
 
 def _play(rig: Rig, candidates: list[Candidate]) -> dict[int, list[float]]:
@@ -47,6 +62,7 @@ def _play(rig: Rig, candidates: list[Candidate]) -> dict[int, list[float]]:
             examiner.verify(runner, candidate)
     with _answering_for(first := candidates[0]):
         timing.warm_up(partial(examiner.sample, runner, first), first.launch_ms)
+        examiner.inspect(runner, first)
 
     rounds: dict[int, list[float]] = {candidate.index: [] for candidate in candidates}
     launches = min(_LAUNCHES_A_TURN, timing.burst_size(4 * first.launch_ms))
@@ -57,8 +73,8 @@ def _play(rig: Rig, candidates: list[Candidate]) -> dict[int, list[float]]:
         for candidate in order.sample(candidates, len(candidates)):
             with _answering_for(candidate):
                 turn = examiner.sample(runner, candidate, launches)
-                if played % LEAST_ROUNDS == 0:
-                    examiner.inspect(runner, candidate)
+                # The buffers are shared, so a fault must be found before another's turn.
+                examiner.inspect(runner, candidate)
             rounds[candidate.index].append(statistics.median(turn))
     return rounds
 

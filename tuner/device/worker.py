@@ -83,7 +83,8 @@ class Worker:
         self._connection, theirs = Pipe()
         with theirs, self._signals:
             self._process = self._assignment.workshop.start(theirs.fileno(), self._log)
-        self.pause(self._paused)
+            if self._paused:
+                signal_group(self._process, signal.SIGSTOP)
         self.jobs = 0
         limit = TimeLimit("starting", fixed=_START_SECONDS)
         try:

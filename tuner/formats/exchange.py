@@ -161,19 +161,6 @@ def plain_config(values: Mapping[str, Any]) -> Config:
     return {k: v if isinstance(v, Value) else str(v) for k, v in values.items()}
 
 
-def outcomes(result: Result) -> list[Measurement]:
-    """The measurements to export. One that was rejected later must not win in another tool."""
-    rejected = {frozenset(m.config.items()): m for m in result.rejected}
-    if not rejected:
-        return list(result.measurements)
-    return [
-        replace(m, status=no.status, time_ms=None, cost=math.inf, message=no.message, metrics={})
-        if (no := rejected.get(frozenset(m.config.items())))
-        else m
-        for m in result.measurements
-    ]
-
-
 def objective_of(measurements: Sequence[Measurement]) -> str:
     return "time" if all(m.cost == m.time_ms for m in measurements if m.ok) else "cost"
 

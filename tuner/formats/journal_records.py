@@ -1,14 +1,16 @@
 """The journal's format: JSON Lines, one record a line. docs/formats.md describes it."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats.saved import StoredMeasurement, restore
 from tunefork.tuner.formula import Config, Value
+from tunefork.tuner.measurement import Status
 from tunefork.tuner.result import TIE_MARGIN, ModelReport, Result
 from tunefork.tuner.space import Space
 
@@ -82,7 +84,7 @@ class Run:
 
     start: Start
     measured: list[Measured] = field(default_factory=list)
-    retimed: Retimed | None = None
+    finals: list[Retimed] = field(default_factory=list)
     end: End | None = None
 
 
@@ -117,7 +119,7 @@ def read_runs(text: str) -> list[Run]:
             case Measured():
                 runs[record.run].measured.append(record)
             case Retimed():
-                runs[record.run].retimed = record
+                runs[record.run].finals.append(record)
             case End():
                 runs[record.run].end = record
     return list(runs.values())
@@ -149,26 +151,54 @@ def read_results(text: str) -> list[Result]:
     return list(reversed(results.values()))
 
 
+@dataclass(frozen=True)
+class Entry:
+    """A measurement that counts, with the run that made it."""
+
+    run: Run
+    record: Measured
+    rejection: StoredMeasurement | None = None
+    """How it failed in a final since."""
+
+
+def entries(runs: Iterable[Run], counts: Callable[[Run, Measured], bool]) -> list[Entry]:
+    """For each configuration, the latest record that `counts`."""
+    found: dict[frozenset[tuple[str, Value]], Entry] = {}
+    for run in runs:
+        for record in run.measured:
+            if counts(run, record):
+                found[frozenset(record.measurement.config.items())] = Entry(run, record)
+        for finalist in (finalist for final in run.finals for finalist in final.finalists):
+            key = frozenset(finalist.config.items())
+            if finalist.status != Status.OK and key in found:
+                found[key] = replace(found[key], rejection=finalist)
+    return list(found.values())
+
+
 def _as_result(runs: Sequence[Run]) -> Result | None:
-    start, end, retimed = runs[-1].start, runs[-1].end, runs[-1].retimed
-    searches = list(dict.fromkeys((run.start.searcher, run.start.seed) for run in runs))
+    start, finals = runs[-1].start, runs[-1].finals
     stale = set(start.stale)
-    entries = {
-        frozenset(record.measurement.config.items()): (
-            (searches.index((run.start.searcher, run.start.seed)), record.position),
-            record.measurement,
-        )
-        for run in runs
-        for record in run.measured
-        if record.fingerprint not in stale and _fits(record.measurement.config, start.parameters)
-    }
-    if not entries:
+    held = entries(
+        runs,
+        lambda _, r: r.fingerprint not in stale and _fits(r.measurement.config, start.parameters),
+    )
+    if not held:
         return None
-    measurements = [restore(stored) for _, stored in sorted(entries.values(), key=lambda e: e[0])]
-    end = end or End(run=start.run, stop_reason="incomplete", seconds=0)
+    searches = list(dict.fromkeys((run.start.searcher, run.start.seed) for run in runs))
+    held.sort(
+        key=lambda e: (searches.index((e.run.start.searcher, e.run.start.seed)), e.record.position)
+    )
+    measurements = [restore(entry.record.measurement) for entry in held]
+    end = runs[-1].end or End(run=start.run, stop_reason="incomplete", seconds=0)
+    rejected = {repr(e.rejection.config): e.rejection for e in held if e.rejection}
+    # A run that was killed had not yet validated, so the verdicts of the last that did stand.
+    verdicts = next((run.end.rejected for run in reversed(runs) if run.end), ())
+    configs = [m.config for m in measurements]
+    rejected |= {repr(m.config): m for m in verdicts if m.config in configs}
+    finalists = finals[-1].finalists if finals else ()
     return Result(
         start.name,
-        Space.from_configurations([m.config for m in measurements], start.parameters),
+        Space.from_configurations(configs, start.parameters),
         measurements,
         device=start.device,
         searcher=start.searcher,
@@ -177,11 +207,11 @@ def _as_result(runs: Sequence[Run]) -> Result | None:
         stop_reason=end.stop_reason,
         seconds=end.seconds,
         verified=start.verified,
-        details=start.details,
+        details=start.details | {"plans": digest(sorted(e.record.fingerprint for e in held))},
         notes=end.notes,
         model=end.model,
-        finalists=list(map(restore, retimed.finalists)) if retimed else [],
-        rejected=list(map(restore, end.rejected)),
+        finalists=[restore(m) for m in finalists if m.status == Status.OK],
+        rejected=list(map(restore, rejected.values())),
         baseline=end.baseline,
         margin=end.margin,
     )

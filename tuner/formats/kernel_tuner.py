@@ -128,7 +128,7 @@ def _add(importer: Importer, config: Config, entry: _Entry, others: dict[str, An
 
 def encode(result: Result) -> bytes:
     """A cache that `kernel_tuner.tune_cache` replays."""
-    measurements = exchange.outcomes(result)
+    measurements = result.outcomes()
     objective = exchange.objective_of(measurements)
     parameters = result.space.parameters
     if taken := sorted(parameters.keys() & {*_FIXED, objective}):

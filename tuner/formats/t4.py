@@ -115,7 +115,7 @@ def _add(importer: Importer, entry: _Entry, scale: float) -> None:
 
 
 def encode(result: Result) -> bytes:
-    measurements = exchange.outcomes(result)
+    measurements = result.outcomes()
     objective = exchange.objective_of(measurements)
     document = {
         "schema_version": "1.0.0",

@@ -5,7 +5,6 @@ import io
 from typing import TYPE_CHECKING
 
 from tunefork.tuner.errors import TuningError
-from tunefork.tuner.formats import exchange
 from tunefork.tuner.formats.cells import to_cell
 from tunefork.tuner.formula import Value
 from tunefork.tuner.result import Result
@@ -21,7 +20,7 @@ _LONGEST_MESSAGE = 32_000
 
 
 def _tabulate(result: Result) -> tuple[list[str], list[list[Value | None]]]:
-    measurements = exchange.outcomes(result)
+    measurements = result.outcomes()
     metrics = list(dict.fromkeys(name for m in measurements for name in m.metrics))
     rows: list[list[Value | None]] = [
         [
