@@ -1,6 +1,6 @@
 """Measure every configuration of a space, to ship as a recording.
 
-python -m benchmarks.record_space gemm tunefork/recordings/gemm_H100.json.gz
+python -m benchmarks.record_space gemm tunefork/recordings/gemm_H200.json.gz
 """
 
 from dataclasses import replace

@@ -8,7 +8,7 @@ from typing import Any
 
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.rig import Rig
-from tunefork.tuner.device.timing import HOPELESS, Settings
+from tunefork.tuner.device.timing import Settings, hopeless
 from tunefork.tuner.device.turns import LEAST_ROUNDS
 from tunefork.tuner.errors import InputError, require_count, require_positive
 from tunefork.tuner.formula import Config
@@ -54,7 +54,7 @@ def choose_finalists(ranking: Sequence[Measurement], final: Final) -> list[Confi
     leaders = [
         m.config
         for m in ranking[: min(final.finalists, affordable)]
-        if m.cost != m.time_ms or m.cost <= HOPELESS * best_ms
+        if m.cost != m.time_ms or not hopeless(m.cost, best_ms)
     ]
     baseline = [m.config for m in ranking if m.config == final.baseline and m.config not in leaders]
     return leaders + baseline if len(leaders + baseline) > 1 else []

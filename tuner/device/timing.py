@@ -11,9 +11,8 @@ from tunefork.tuner.statistics import median_interval
 Sampler = Callable[[int], list[float]]
 """Launches a configuration so many times, and returns the times in milliseconds."""
 
-HOPELESS = 3.0
-"""A configuration this many times slower than the best is dropped after two timings."""
-
+_HOPELESS = 3.0
+_JITTER_MS = 0.02
 _WARM_SECONDS = (0.25, 2.0)
 _SAMPLES = (3, 200)
 _SECONDS_A_CONFIGURATION = 0.1
@@ -77,6 +76,11 @@ class TimeLimit:
         return TimeLimit(self.step, fixed=self.seconds() + slack)
 
 
+def hopeless(time_ms: float, best_ms: float) -> bool:
+    """Whether a time is too far behind for noise to explain it."""
+    return time_ms > _HOPELESS * best_ms + _JITTER_MS
+
+
 def burst_size(launch_ms: float) -> int:
     """Launches to queue at once: enough to keep the device busy, few enough to stay responsive."""
     return max(1, min(_MAX_BURST, int(_BURST_MS / max(launch_ms, 1e-6))))
@@ -107,7 +111,7 @@ def take_samples(
     deadline = time.monotonic() + _SECONDS_A_CONFIGURATION
     while len(samples) < 2:
         samples += sample(min(burst, 2))
-    if min(samples) > HOPELESS * best_ms:
+    if hopeless(min(samples), best_ms):
         return samples
     least, most = _SAMPLES
     while len(samples) < least or (len(samples) < most and time.monotonic() < deadline):
