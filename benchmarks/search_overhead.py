@@ -14,8 +14,10 @@ import numpy as np
 
 from tunefork.comparison.targets import gather
 from tunefork.searchers.registry import as_searcher
-from tunefork.tuner.protocols import Costs
+from tunefork.tuner.protocols import Costs, Searcher
 from tunefork.tuner.space import Space
+
+_RUNS = 3
 
 
 def huge_gemm() -> Space:
@@ -46,20 +48,27 @@ def made_up_costs(space: Space) -> Costs:
     return np.exp(logs)
 
 
-def measure(name: str, space: Space, costs: Costs, spec: str, budget: int) -> None:
-    searcher = as_searcher(spec)
+def search(searcher: Searcher, space: Space, costs: Costs, budget: int, seed: int) -> list[float]:
+    """The costs that one search hears, with no loop around it to take time."""
     heard: list[float] = []
-    started = time.process_time()
-    searcher.start(space, np.random.default_rng(0), budget := min(budget, len(space)))
+    searcher.start(space, np.random.default_rng(seed), budget)
     while len(heard) < budget and (answer := searcher.ask(1)):
         searcher.tell(answer, told := list(map(costs.item, answer)))
         heard += told
-    each = 1000 * (time.process_time() - started) / len(heard)
+    return heard
+
+
+def measure(name: str, space: Space, costs: Costs, spec: str, budget: int) -> None:
+    searcher, budget = as_searcher(spec), min(budget, len(space))
+    started = time.process_time()
+    runs = [search(searcher, space, costs, budget, seed) for seed in range(_RUNS)]
+    each = 1000 * (time.process_time() - started) / sum(map(len, runs))
+    reached = np.mean([costs.min() / min(heard) for heard in runs])
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
         f"{name} ({len(space):,} configurations), budget {budget:,}: {each:.1f} ms of CPU a "
         f"proposal, {peak:.0f} MiB at the process's peak, "
-        f"{costs.min() / min(heard):.3f} of the optimum"
+        f"{reached:.3f} of the optimum"
     )
 
 
