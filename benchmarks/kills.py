@@ -20,7 +20,7 @@ import tunefork
 from benchmarks.faults import faulty_problem
 
 BUDGET = 30
-LONGEST_LIFE_SECONDS = 4.0
+LONGEST_LIFE_SECONDS = 5.0
 CLEARING_SECONDS = 10.0
 
 
@@ -50,7 +50,18 @@ def measured(journal: bytes) -> list[int]:
 
 
 def main(kills: int = 100) -> None:
-    counts = dict.fromkeys(["killed", "finished", "lost", "repeated", "other sequence", "left"], 0)
+    counts = dict.fromkeys(
+        [
+            "killed",
+            "after new measurements",
+            "finished",
+            "lost",
+            "repeated",
+            "other sequence",
+            "left",
+        ],
+        0,
+    )
     moments = random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
         journal, temporary = Path(folder, "journal.jsonl"), Path(folder, "tmp")
@@ -76,7 +87,9 @@ def main(kills: int = 100) -> None:
             counts["left"] += survivors(temporary) + len(list(temporary.iterdir()))
             counts["lost"] += not (after := journal.read_bytes()).startswith(before)
             counts["killed" if sequence is None else "finished"] += 1
-            if sequence is not None:
+            if sequence is None:
+                counts["after new measurements"] += len(measured(after)) > len(measured(before))
+            else:
                 counts["repeated"] += len(measured(after)) - len(set(measured(after)))
                 counts["other sequence"] += json.loads(sequence) != unbroken
                 journal.write_bytes(b"")

@@ -37,8 +37,8 @@ class Bench:
         self._written = [buffer for buffer in self._buffers if isinstance(buffer, WrittenBuffer)]
         self._loaded: dict[int, _Loaded] = {}
 
-    def try_compiler(self) -> None:
-        """Have the compiler start up, and fail if it must, before a configuration can be blamed."""
+    def prime_compiler(self) -> None:
+        """Have the compiler start up now, so that no configuration's time limit pays for it."""
         source = f"__kernel void trial(__global int* x) {{ *x = {os.getpid()}; }}"
         self._runtime.compile(Program(source, ()))
 

@@ -38,15 +38,23 @@ class Crew:
     """No process starts before it has work, so a short run pays for a small pool."""
 
     def __init__(
-        self, workshop: Workshop, device: Device, data: Sequence[BufferData], compilers: int
+        self,
+        workshop: Workshop,
+        device: Device,
+        data: Sequence[BufferData],
+        compilers: int,
+        timeout: float | None,
     ) -> None:
         self.cancel = threading.Event()
         """While it is set, busy workers are killed and their jobs raise `Cancelled`."""
         self.on_host = device.kind == "cpu"
         assignment = Assignment(workshop, device, self.cancel)
-        self.runner = Worker("runner", assignment, data, compiles=False)
+        self.runner = Worker("runner", assignment, data, prime_compiler=False)
+        tight = timeout is not None  # the default limits have room for a compiler to start
         self._compilers = [
-            Worker(f"compiler-{number}", assignment, data if self.on_host else [], compiles=True)
+            Worker(
+                f"compiler-{number}", assignment, data if self.on_host else [], prime_compiler=tight
+            )
             for number in range(compilers)
         ]
         # Last in, first out, so that a running process is preferred to a new one.

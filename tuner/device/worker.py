@@ -63,9 +63,9 @@ class Worker:
     """
 
     def __init__(
-        self, name: str, assignment: Assignment, data: Sequence[BufferData], compiles: bool
+        self, name: str, assignment: Assignment, data: Sequence[BufferData], prime_compiler: bool
     ) -> None:
-        self._assignment, self._data, self._compiles = assignment, data, compiles
+        self._assignment, self._data, self._prime_compiler = assignment, data, prime_compiler
         self._log = assignment.workshop.folder / f"{name}.log"
         self._process: Process | None = None
         self._connection: Connection[Any, Any]
@@ -89,8 +89,8 @@ class Worker:
         limit = TimeLimit("starting", fixed=_START_SECONDS)
         try:
             self.call(RUNTIME, self._assignment.device, self._data, limit=limit)
-            if self._compiles:
-                self.call("try_compiler", limit=limit)
+            if self._prime_compiler:
+                self.call("prime_compiler", limit=limit)
         except Failure as failure:
             self.stop()
             name = self._assignment.device.name
