@@ -186,3 +186,12 @@ def test_the_tutorial_runs(tmp_path, capsys, monkeypatch):
     target = by_command.targets[0]
     curves = by_command.curves("my_search.py:Greedy:starts=20", target)
     assert (by_script.curves("mine", target)[:2] == curves).all()
+
+
+def test_labels_and_settings_in_a_list_with_commas(tmp_path, capsys):
+    bowl().save(file := tmp_path / "bowl.json")
+    listed = "random,Mine=pso,B=full, pso:swarm_size=4, global_influence=0.4,"
+    options = "--budget", 2, "--repeats", 1, "--jobs", 1, "-o", tmp_path / "out", "--json"
+    _, out, _ = command(capsys, file, "-s", listed, *options)
+    labels = ["random", "Mine", "B", "pso:global_influence=0.4,swarm_size=4"]
+    assert list(json.loads(out)["searchers"]) == labels

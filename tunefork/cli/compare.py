@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 Peers = Mapping[str, Callable[[str], "Entry"]]
 """Given as the context's object: `name:rest` then stands for the searcher `peers[name](rest)`."""
 
-# A comma starts the next searcher, unless a further setting follows it.
-_NEXT = re.compile(r",(?!\s*\w+\s*=)")
+# A comma starts the next searcher, unless it stands between two settings.
+_LISTED = re.compile(r"(?:[^,:]|:\s*\w+\s*=(?:[^,]|,(?=\s*\w+\s*=))*|:)+")
 _LABELLED = re.compile(r"([^:=]+)=(.+)")
 
 _CONDITIONS = ("budget", "fraction", "seconds", "batch", "noise")
@@ -109,7 +109,7 @@ def compare(
     if model:
         _refuse(context, _FOR_SEARCHERS, "is for searchers, and --model studies models")
         sizes = _numbers(train, int, "--train")
-        models = [part for text in model for part in _NEXT.split(text)]
+        models = [part for text in model for part in _LISTED.findall(text)]
         _require_writable(folder)
         study = engine.study_models(
             _sources(targets), models, sizes, repeats, seed, top=top, jobs=jobs, progress=True
@@ -172,7 +172,7 @@ def _sources(targets: Sequence[str] | None) -> "Sources | None":
 
 
 def _entries(texts: Sequence[str], peers: Peers) -> Iterator[tuple[str, "Entry"]]:
-    for part in (part.strip() for text in texts for part in _NEXT.split(text)):
+    for part in (part.strip() for text in texts for part in _LISTED.findall(text)):
         label, spec = found.groups() if (found := _LABELLED.fullmatch(part)) else ("", part)
         name, _, rest = spec.partition(":")
         if spec:
