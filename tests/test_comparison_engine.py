@@ -227,6 +227,12 @@ def test_each_target_can_have_its_own_priors_but_not_itself():
         compare(targets, Follower([part]), jobs=1)
 
 
+def test_a_part_of_a_recording_cannot_have_the_whole_as_its_prior():
+    part = Result("part", BOWL.space, BOWL.measurements[:20])
+    with pytest.raises(InputError, match="part as its own prior"):
+        compare(part, Follower([BOWL]), jobs=1)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -278,3 +284,19 @@ def test_a_study_of_models():
     assert "NaN" in study.failures["nan"]
     with pytest.raises(InputError, match="too few to train on 5000"):
         study_models(BOWL, "linear", [5000])
+
+
+def test_a_searcher_being_debugged_is_told_its_line_and_prints_apart(tmp_path, capsys):
+    (tmp_path / "mine.py").write_text(
+        "import statistics\n"
+        "class Mine:\n"
+        "    def start(self, space, rng, budget): print('starting')\n"
+        "    def ask(self, n): return self.choose()\n"
+        "    def choose(self): return statistics.mean([])\n"
+        "    def tell(self, indices, costs): pass\n"
+    )
+    searchers = {"mine": f"{tmp_path}/mine.py:Mine", "far": asking(lambda call: [10**6])}
+    failures = compare(BOWL, {"random": "random", **searchers}, 2, 1, jobs=1).failures
+    assert failures["mine"].endswith("at line 5 of mine.py)")
+    assert "at line" not in failures["far"]
+    assert capsys.readouterr() == ("", "starting\n")

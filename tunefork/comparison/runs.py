@@ -1,10 +1,13 @@
 """Running a searcher many times on every target."""
 
+import sys
+import traceback
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -56,11 +59,13 @@ def _run(driver: Driver, target: Target, plan: Plan, repeat: int) -> Run:
         heard = heard * np.random.default_rng([seed, 1]).lognormal(0, plan.noise, len(heard))
     loop = Loop(_TargetBackend(target, heard), seed, plan.batch)
     try:
-        with _unlogged():
+        # What a searcher prints must not end up in the tables or the JSON.
+        with _unlogged(), redirect_stdout(sys.stderr):
             outcome = driver.run(loop, plan.budget)
     except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, SearcherError) else repr(error)
-        raise SearcherError(f"{cause} (on {target.name}, with seed {seed})") from error
+        where = f"on {target.name}, with seed {seed}{_line_at_fault(error.__cause__ or error)}"
+        raise SearcherError(f"{cause} ({where})") from error
     indices = np.fromiter(loop.finished_at, dtype=np.intp)
     seconds = np.fromiter(loop.finished_at.values(), dtype=np.float64)
     if plan.budget.seconds is not None:
@@ -68,6 +73,17 @@ def _run(driver: Driver, target: Target, plan: Plan, repeat: int) -> Run:
         in_time = max(1, np.count_nonzero(seconds <= plan.budget.seconds))
         indices, seconds = indices[:in_time], seconds[:in_time]
     return Run(indices, seconds.round(6), outcome.stop_reason, outcome.notes)
+
+
+def _line_at_fault(error: BaseException) -> str:
+    """The last line that ran in the searcher's own file, since no traceback is shown."""
+    outside = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith(("tunefork.", "contextlib"))
+    ]
+    own = [f", at line {line} of {Path(f).name}" for f, line in outside if f == outside[0][0]]
+    return own[-1] if own else ""
 
 
 @contextmanager

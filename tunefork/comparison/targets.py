@@ -64,15 +64,19 @@ class Target:
         return Prior(self.name, self.space, self.costs)
 
     def is_source_of(self, prior: Prior) -> bool:
-        """Whether most of `prior` is this target's own costs, as in a copy or a replay of it."""
-        ok = np.flatnonzero(np.isfinite(prior.costs))
-        sample = ok[:: 1 + len(ok) // _MOST_COMPARED]
-        # A copy may have gained or lost parameters that have only one value.
-        firsts = {name: values[0] for name, values in self.space.parameters.items()}
-        configs = [firsts | prior.space[index] for index in sample]
-        indices = self.space.indices([{name: c[name] for name in firsts} for c in configs])
-        same = np.isclose(self.costs[indices], prior.costs[sample], rtol=1e-6, atol=0)
-        return 2 * int(np.count_nonzero(same & (indices >= 0))) > len(sample)
+        """Whether one of the two is a copy or a replay of the other, or of a part of it."""
+        return _is_mostly_in(prior, self.as_prior()) or _is_mostly_in(self.as_prior(), prior)
+
+
+def _is_mostly_in(part: Prior, whole: Prior) -> bool:
+    ok = np.flatnonzero(np.isfinite(part.costs))
+    sample = ok[:: 1 + len(ok) // _MOST_COMPARED]
+    # A copy may have gained or lost parameters that have only one value.
+    firsts = {name: values[0] for name, values in whole.space.parameters.items()}
+    configs = [firsts | part.space[index] for index in sample]
+    indices = whole.space.indices([{name: c[name] for name in firsts} for c in configs])
+    same = np.isclose(whole.costs[indices], part.costs[sample], rtol=1e-6, atol=0)
+    return 2 * int(np.count_nonzero(same & (indices >= 0))) > len(sample)
 
 
 def gather(sources: Sources | None, progress: bool = False) -> list[Target]:
