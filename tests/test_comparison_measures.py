@@ -1,5 +1,6 @@
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -113,3 +114,22 @@ def test_a_real_lead_is_found_here_and_across_enough_targets():
 def test_searchers_with_no_spread(repeats, gap, found):
     (test,) = differences({"a": np.full((repeats, 1), gap), "b": np.zeros((repeats, 1))})
     assert test.significant == found
+
+
+def test_the_spread_of_random_search_is_that_over_every_subset():
+    costs = [1, 2, 2, 5, 7, np.inf]
+    ends = [1 / min(subset) for subset in itertools.combinations(costs, 3)]
+    stick = Yardstick(gather(recording(costs))[0], Plan(Budget(3)))
+    assert stick.random_spread == pytest.approx(np.std(ends))
+
+
+def test_random_search_does_not_beat_itself_by_always_finding_the_optimum():
+    lines = [recording([1, *range(2 + n, 41 + n)], f"line {n}") for n in range(6)]
+    comparison = compare(lines, "random", 39, 10, jobs=1)
+    assert any(comparison.curves("random", t)[:, -1].min() == 1 for t in comparison.targets)
+    assert not re.search(r"\d [+-](\s|$)", comparison.table().split("by target")[1])
+
+
+def test_a_searcher_that_always_beats_random_search_is_marked():
+    lines = [recording([1, *range(2 + n, 41 + n)], f"line {n}") for n in range(2)]
+    assert compare(lines, "full", 3, 10, jobs=1).table().count("1.000 +") == 2

@@ -95,7 +95,8 @@ class Analysis:
     def against_random(self, searcher: str) -> list[int]:
         """For each target, 1 or -1 if the searcher ends significantly above or below random."""
         gaps = (self.finals[searcher] - self.random_fractions[:, -1]).T
-        p_values = statistics.holm([statistics.p_of_zero_mean(gap) for gap in gaps])
+        spreads = [stick.random_spread for stick in self.yardsticks]
+        p_values = statistics.holm(list(map(statistics.p_against_random, gaps, spreads)))
         return [
             int(np.sign(gap.mean())) * (p < statistics.ALPHA)
             for gap, p in zip(gaps, p_values, strict=True)

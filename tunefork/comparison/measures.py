@@ -1,5 +1,6 @@
 """How good a run is, against the optimum and against random search."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -117,6 +118,12 @@ class Yardstick:
     def random_fraction(self) -> Floats:
         """Random search's exact expected fraction of the optimum, by evaluations."""
         return expected_best(self.fraction(self._sorted), self.horizon)
+
+    @cached_property
+    def random_spread(self) -> float:
+        """The exact standard deviation of the fraction that random search ends with."""
+        mean_square = expected_best(self.fraction(self._sorted) ** 2, self.horizon)[-1]
+        return math.sqrt(max(0, mean_square - self.random_fraction[-1] ** 2))
 
     @property
     def random_fraction_in_time(self) -> Floats:

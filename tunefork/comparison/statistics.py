@@ -72,7 +72,7 @@ def differences(samples: Mapping[str, Floats]) -> list[Difference]:
     """Test every pair of searchers. Their samples have a column for each target."""
     pairs = list(itertools.combinations(samples, 2))
     gaps = [samples[first] - samples[second] for first, second in pairs]
-    here = holm([p_of_zero_mean(gap.mean(axis=1)) for gap in gaps])
+    here = holm([_p_of_zero_mean(gap.mean(axis=1)) for gap in gaps])
     across: list[float] | list[None] = [None] * len(pairs)
     if gaps and gaps[0].shape[1] >= FEWEST_SIGNS:
         across = holm([_p_of_signed_ranks(gap.mean(axis=0)) for gap in gaps])
@@ -91,7 +91,7 @@ def holm(p_values: list[float]) -> list[float]:
     return [min(1.0, p) for p in corrected.tolist()]
 
 
-def p_of_zero_mean(gaps: Floats) -> float:
+def _p_of_zero_mean(gaps: Floats) -> float:
     """A two-sided t-test."""
     if len(gaps) < 2 or np.allclose(gaps, 0, atol=1e-12):
         return 1.0
@@ -99,6 +99,18 @@ def p_of_zero_mean(gaps: Floats) -> float:
         # With no spread t is infinite, which means little if so few could agree by luck.
         return 0.0 if len(gaps) >= FEWEST_SIGNS else 1.0
     return float(scipy.stats.ttest_1samp(gaps, 0).pvalue)
+
+
+def p_against_random(gaps: Floats, spread: float) -> float:
+    """A two-sided t-test that assumes no less scatter than `spread`, which random search has.
+
+    Where most random runs find the optimum, a sample may hold none of the few that miss it. Its
+    own scatter would then make random search look better than itself.
+    """
+    if len(gaps) < 2 or np.allclose(gaps, 0, atol=1e-12):
+        return 1.0
+    error = max(float(gaps.std(ddof=1)), spread, 1e-12) / np.sqrt(len(gaps))
+    return float(2 * scipy.stats.t.sf(abs(gaps.mean()) / error, len(gaps) - 1))
 
 
 def _p_of_signed_ranks(gaps: Floats) -> float:
