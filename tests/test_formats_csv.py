@@ -87,3 +87,21 @@ def test_sum_is_a_value_among_other_words(read):
 def test_doubt_gets_a_message(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("name", ["id", "Index", "No.", "trial", "config_id"])
+def test_a_column_that_numbers_the_rows_is_no_parameter(read, name):
+    result = read(f"{name},WGS,time_ms\n1,64,1.5\n2,128,2.5\n")
+    assert list(result.space) == [{"WGS": 64}, {"WGS": 128}]
+    assert list(result.notes) == [f"Column {name!r} numbers the rows, and was left out."]
+
+
+def test_such_a_name_is_a_parameter_if_it_repeats_or_stands_alone(read):
+    assert "index" in read("index,WGS,time\n1,64,1\n1,128,2\n2,64,3").space.parameters
+    assert "config" in read("config,time\nsmall,1\nlarge,2").space.parameters
+
+
+def test_a_column_of_costs_takes_the_place_of_the_time_with_a_note(read):
+    result = read("x,time_ms,cost\n1,1,9\n2,2,3")
+    assert result.best.config == {"x": 2}
+    assert "not the time" in result.notes[0]

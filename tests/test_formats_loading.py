@@ -212,6 +212,7 @@ def test_a_name_picks_among_kernels(file):
         (ktt(ktt_entry(1, 1, "Odd")), r"'Odd'.*Results\[0\]"),
         ({"format": "tunefork-result", "version": 99}, "version 99"),
         ({"KernelSpecification": {}}, "T1"),
+        ({"format": "tunefork-comparison", "version": 1}, "a comparison.*--add-to"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )

@@ -24,6 +24,9 @@ _INVALID = (kernel_tuner.INVALID.lower(), "constraints")
 _WITH_UNIT = re.compile(r"(.*\d)\s*([nuµμm]?s)")
 _UNIT = re.compile(r"[(\[]?([nuµμm]?s)[)\]]?")
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum|average|mean", re.IGNORECASE)
+_ROW_LABEL = re.compile(
+    r"((config(uration)?|trial|run|row)[ _]?)?(id|idx|index|no\.?|nr\.?|number)?", re.IGNORECASE
+)
 # With fewer rows, a parameter's values may all differ by chance.
 _ROWS_TO_TELL_A_METRIC = 8
 
@@ -44,6 +47,9 @@ def read(text: str, name: str) -> Result:
         _fit_to_header(numbered, header, layout)
     reader = _RowReader(layout, cells.decimal_mark(_numeric_cells(rows, layout), delimiter), scale)
     if not layout.exported:
+        for label in _row_labels(rows, layout):
+            del layout.parameters[label]
+            importer.notes.append(f"Column {label!r} numbers the rows, and was left out.")
         for metric in _unnamed_metrics(rows, layout, reader.mark):
             layout.metrics[metric] = layout.parameters.pop(metric)
             importer.notes.append(f"Column {metric!r} is read as a metric, not as a parameter.")
@@ -53,6 +59,8 @@ def read(text: str, name: str) -> Result:
         row[cost].strip() not in ("", row[time].strip()) for _, row in rows
     ):
         importer.objective = "cost"
+        if not layout.exported:
+            importer.notes.append("The column of costs is what is minimised, not the time.")
     if not layout.unit and not any(_WITH_UNIT.fullmatch(row[time].strip()) for _, row in rows):
         importer.notes.append("The header names no unit of time, so milliseconds are assumed.")
     for line, row in rows:
@@ -96,6 +104,17 @@ def _numeric_cells(rows: list[Row], layout: Layout) -> Iterator[tuple[int, str]]
         yield line, match[1] if (match := _WITH_UNIT.fullmatch(time)) else time
     for position in (*layout.metrics.values(), *layout.parameters.values()):
         yield from ((line, row[position].strip()) for line, row in rows)
+
+
+def _row_labels(rows: list[Row], layout: Layout) -> list[str]:
+    """Columns such as `id` that never repeat. As parameters, they would leave no neighbours."""
+    labels = [
+        name
+        for name, at in layout.parameters.items()
+        if _ROW_LABEL.fullmatch(name) and len({row[at].strip() for _, row in rows}) == len(rows)
+    ]
+    others = [at for name, at in layout.parameters.items() if name not in labels]
+    return labels if len({tuple(row[at] for at in others) for _, row in rows}) > 1 else []
 
 
 def _unnamed_metrics(rows: list[Row], layout: Layout, mark: str) -> list[str]:

@@ -128,6 +128,8 @@ def _recognise(data: bytes, name: str) -> list[Result]:
             return ktt.read(document, name)
         case {"results": _}:
             return [t4.read(document, name)]
+        case {"format": "tunefork-comparison"}:
+            raise InputError("it is a comparison; `tunefork compare --add-to` shows or extends it")
         case {"KernelSpecification": _}:
             raise InputError("it is a T1 file, which describes a problem and holds no measurements")
     raise InputError(
