@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tunefork.tuner.arguments import Array
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Value
 
@@ -50,12 +49,6 @@ class Precision:
             raise InputError(f"{value} is complex, but the precision is {self.stored}")
         scalar: np.generic = self.computed.type(value)
         return scalar
-
-    def random(self, rng: np.random.Generator, *shape: int) -> Array:
-        """Values in [-1, 1), so that sums stay in range and no misplaced term goes unnoticed."""
-        lanes = 2 if self.stored.kind == "c" else 1
-        values = rng.random((*shape, lanes), dtype=np.finfo(self.computed).dtype) * 2 - 1
-        return np.asarray(values.view(self.computed).reshape(shape), dtype=self.stored)
 
 
 def sources(family: str) -> list[Path]:
