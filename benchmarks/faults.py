@@ -43,9 +43,8 @@ def main(configurations: int = 200, timeout: float | None = None) -> None:
     for (fault, status), count in sorted(outcomes.items()):
         print(f"{FAULTS[fault][0]:26} {status:14} {count}")
     right = sum(n for (fault, status), n in outcomes.items() if FAULTS[fault][1] == status)
-    print(
-        f"{right} of {configurations} have the right status; {result.seconds:.0f} s on {result.device}"
-    )
+    print(f"{right} of {configurations} have the right status")
+    print(f"{result.seconds:.0f} s on {result.device}")
     raise typer.Exit(right != configurations)
 
 
