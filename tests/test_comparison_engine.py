@@ -13,7 +13,7 @@ from tunefork.tuner.arguments import Output
 from tunefork.tuner.errors import InputError, SearcherError
 from tunefork.tuner.function import Function
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.result import Result
+from tunefork.tuner.result import Result, Results
 from tunefork.tuner.space import Space
 
 BOWL = bowl()
@@ -300,3 +300,13 @@ def test_a_searcher_being_debugged_is_told_its_line_and_prints_apart(tmp_path, c
     assert failures["mine"].endswith("at line 5 of mine.py)")
     assert "at line" not in failures["far"]
     assert capsys.readouterr() == ("", "starting\n")
+
+
+def test_each_problem_of_a_file_is_a_target(tmp_path):
+    Results({"a": recording([3, 2, 1], "a"), "b": recording([4, 9], "b")}).save(tmp_path / "2.json")
+    assert compare(tmp_path / "2.json", "random", 1, 1, jobs=1).targets == ["a in 2", "b in 2"]
+
+
+@pytest.mark.parametrize(("repeats", "noted"), [(1, True), (9, True), (10, False)])
+def test_too_few_repeats_are_noted(repeats, noted):
+    assert ("few repeats" in str(compare(BOWL, "random", 2, repeats, jobs=1))) == noted

@@ -16,6 +16,7 @@ from tunefork.comparison.targets import Floats
 Measure = Callable[[Yardstick, Sequence[Run]], Floats]
 
 _QUICK_SECONDS = 0.001
+_FEWEST_REPEATS = 10
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ class Analysis:
                 )
             if noted := [run.notes[0] for run in runs if run.notes]:
                 yield f"{searcher} has a note on {len(noted)} of {len(runs)} runs, like: {noted[0]}"
+        if self.plan.repeats < _FEWEST_REPEATS:
+            yield "With so few repeats the intervals are too narrow, and the tests find little."
         for stick in self.yardsticks:
             if stick.shifted:
                 yield (

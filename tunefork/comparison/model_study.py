@@ -73,7 +73,7 @@ def study_models(
         if (ok := np.isfinite(target.costs).sum()) < sizes[-1] + 2:
             raise InputError(
                 f"{target.name} has {ok} ok configurations, "
-                f"too few to train on {sizes[-1]} and test on the rest"
+                f"too few to train on {sizes[-1]} and test on the rest: use smaller sizes"
             )
     samples, failures = {}, {}
     with start_workers(jobs, progress, len(labelled) * len(gathered) * repeats) as workers:

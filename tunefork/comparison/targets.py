@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tunefork.api import tune
 from tunefork.models.priors import Prior
 from tunefork.tuner.errors import InputError
-from tunefork.tuner.formats.loading import load
+from tunefork.tuner.formats.loading import load_all
 from tunefork.tuner.function import Function
 from tunefork.tuner.loop import StopReason
 from tunefork.tuner.problem import Problem
@@ -87,8 +87,8 @@ def gather(sources: Sources | None, progress: bool = False) -> list[Target]:
     for _, source in named:
         _refuse_if_too_large(source)
     targets: dict[str, Target] = {}
-    for name, source in named:
-        target = _as_target(_record(source, progress), name, taken=targets)
+    for name, result in _record_each(named, progress):
+        target = _as_target(result, name, taken=targets)
         if twins := [other.name for other in targets.values() if other.digest == target.digest]:
             raise InputError(f"{twins[0]} and {target.name} are the same recording: give it once")
         targets[target.name] = target
@@ -135,13 +135,25 @@ def _refuse_if_too_large(source: Source) -> None:
         )
 
 
-def _record(source: Source, progress: bool) -> Result:
-    if isinstance(source, Problem | Function):
-        result = tune(source, searcher="full", progress=progress)
-        if result.stop_reason == StopReason.INTERRUPTED:
-            raise KeyboardInterrupt  # `tune` took it, but part of a space is not what was asked for
-        return result
-    return source if isinstance(source, Result) else load(source)
+def _record_each(
+    named: Iterable[tuple[str, Source]], progress: bool
+) -> Iterator[tuple[str, Result]]:
+    for name, source in named:
+        if isinstance(source, Result):
+            yield name, source
+        elif isinstance(source, Problem | Function):
+            yield name, _measure_all(source, progress)
+        else:
+            latest = {result.name: result for result in load_all(source)}
+            for problem, result in latest.items():
+                yield name if len(latest) == 1 else f"{problem} in {name}", result
+
+
+def _measure_all(source: Problem | Function, progress: bool) -> Result:
+    result = tune(source, searcher="full", progress=progress)
+    if result.stop_reason == StopReason.INTERRUPTED:
+        raise KeyboardInterrupt  # `tune` took it, but part of a space is not what was asked for
+    return result
 
 
 def _as_target(result: Result, name: str, taken: Mapping[str, Target]) -> Target:
