@@ -179,3 +179,11 @@ def test_pandas_is_optional(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
     with pytest.raises(TuningError, match=r"tunefork\[pandas\]"):
         load(FIXTURE).to_pandas()
+
+
+def test_exporting_one_problem_of_several_names_the_others(tmp_path, capsys):
+    last = load(FIXTURE)
+    Results({"first": replace(last, name="first"), last.name: last}).save(tmp_path / "two.json")
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", str(tmp_path / "two.json"), str(tmp_path / "one.csv")])
+    assert "--name picks among first" in capsys.readouterr().err

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tunefork.cli.common import messages
+from tunefork.cli.common import messages, pick_result
 from tunefork.tuner.errors import InputError
 
 
@@ -27,9 +27,9 @@ def export(
     ] = None,
 ) -> None:
     """Write measurements as T4, as a Kernel Tuner cache or as CSV."""
-    from tunefork.tuner.formats import kernel_tuner, loading, saved, t4, table
+    from tunefork.tuner.formats import kernel_tuner, saved, t4, table
 
-    result = loading.load(file, name)
+    result = pick_result(file, name)
     if not result.measurements:
         raise InputError(f"{file}: {result.name} has no measurements to export")
     if out.exists() and out.samefile(file):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tunefork.cli.common import AsJson, messages, print_json
+from tunefork.cli.common import AsJson, pick_result, print_json
 
 
 def show(
@@ -20,11 +20,8 @@ def show(
     from tunefork.cli.explanation import print_explanation
     from tunefork.cli.report import print_result, summary
     from tunefork.explanation import explain
-    from tunefork.tuner.formats.loading import load, load_all
 
-    *earlier, result = load_all(file) if name is None else [load(file, name)]
-    if others := sorted({other.name for other in earlier} - {result.name}):
-        messages.print(f"Showing {result.name}; --name picks among {', '.join(others)} too.")
+    result = pick_result(file, name)
     explanation = explain(result) if result.ranking else None
     if as_json:
         print_json(summary(result, top) | {"explanation": explanation})
