@@ -13,7 +13,7 @@ from tunefork.models.regression import one_thread
 from tunefork.models.scores import normal_scores
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
-from tunefork.tuner.formats.loading import load
+from tunefork.tuner.formats.loading import load_all
 from tunefork.tuner.formula import Value
 from tunefork.tuner.grid import Codes
 from tunefork.tuner.lookup import Lookup
@@ -41,7 +41,10 @@ class Prior:
             return source
         if not isinstance(source, Result | str | PathLike):
             raise InputError(f"a prior is a Result or the path of a file, not {source!r:.60}")
-        result = source if isinstance(source, Result) else load(source)
+        result, *others = [source] if isinstance(source, Result) else load_all(source)
+        if others:
+            names = ", ".join(each.name for each in (result, *others))
+            raise InputError(f"the prior {source} holds {names}; pick one with load(path, name)")
         name = result.name if result is source else str(source)
         if not any(m.ok for m in result.measurements):
             raise InputError(f"the prior {name} has no ok measurement to learn from")

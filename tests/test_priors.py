@@ -166,3 +166,10 @@ def test_the_command_line(files):
         refused = command(*arguments)
         assert refused.returncode != 0
         assert message in " ".join(refused.stderr.split())
+
+
+def test_a_file_of_several_problems_is_no_prior(tmp_path):
+    target = Function(bowl, SPACE)
+    tunefork.tune({"one": target, "two": target}, budget=3).save(tmp_path / "both.json")
+    with pytest.raises(tunefork.TuningError, match="holds one, two"):
+        tunefork.tune(target, searcher=Bayes(priors=[tmp_path / "both.json"]), budget=3)

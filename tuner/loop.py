@@ -133,7 +133,14 @@ class Loop:
 
     def _ask(self, searcher: Searcher, room: int) -> list[int]:
         with blaming(searcher):
-            answer = list(map(operator.index, searcher.ask(room)))
+            proposals = list(searcher.ask(room))
+        try:
+            answer = list(map(operator.index, proposals))
+        except TypeError as error:
+            raise SearcherError(
+                f"{type(searcher).__name__} must propose integer indices into the space "
+                f"(space.index gives a configuration's): {error}"
+            ) from None
         for index in (min(answer), max(answer)) if answer else ():
             if not 0 <= index < len(self.space):
                 raise SearcherError(
