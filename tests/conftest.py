@@ -14,7 +14,8 @@ def isolated_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(shared / "pocl")))
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), str(ROOT / "tests")]))
+        for folder in ROOT / "tests", ROOT:
+            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         # Tests run side by side, so each takes one core unless it says otherwise.
         patch.setenv("TUNEFORK_COMPILERS", "1")
         patch.setenv("OPENBLAS_NUM_THREADS", "1")
