@@ -13,6 +13,8 @@ def isolated_environment(tmp_path_factory):
     shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.delenv("TUNEFORK_DATABASE", raising=False)
         patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(shared / "pocl")))
         for folder in ROOT / "tests", ROOT:
             patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

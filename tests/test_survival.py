@@ -13,7 +13,7 @@ from small_problems import doubling, quickly, statuses
 import tunefork
 from benchmarks.faults import FAULTS, faulty_problem
 from tunefork import TuningError
-from tunefork.tuner.device import timing, worker
+from tunefork.tuner.device import timing
 
 HANG = "while (((volatile __global float*)x)[0] > 0) y[i] += 1;"
 GENEROUS = 60
@@ -52,7 +52,7 @@ def test_each_fault_has_its_own_status_and_costs_no_other_configuration(monkeypa
     ],
 )
 def test_faults_of_the_driver(monkeypatch, runtime, wanted):
-    monkeypatch.setattr(worker, "RUNTIME", f"odd_runtimes:{runtime}")
+    monkeypatch.setitem(RUNTIMES, "opencl", f"odd_runtimes:{runtime}")
     assert statuses(quickly(doubling(values=range(4)), timeout=6)) == wanted
 
 
@@ -132,7 +132,7 @@ print(result.stop_reason, len(result.measurements), result.best.status)
 
 
 def test_a_worker_that_cannot_start_is_no_fault_of_a_configuration(monkeypatch):
-    monkeypatch.setattr(worker, "RUNTIME", "odd_runtimes:Missing")
+    monkeypatch.setitem(RUNTIMES, "opencl", "odd_runtimes:Missing")
     with pytest.raises(TuningError, match=r"cannot start a worker.*Missing") as raised:
         quickly(doubling())
     assert not raised.value.result.measurements

@@ -6,14 +6,14 @@ from small_problems import doubling, quickly, statuses
 
 import tunefork
 from tunefork import Final, Timing
-from tunefork.tuner.device import timing, worker
+from tunefork.tuner.device import timing
 from tunefork.tuner.device.timing import Settings, take_samples
 from tunefork.tuner.statistics import clearly_slower, median_interval
 
 
 @pytest.fixture
 def use(monkeypatch):
-    return lambda name: monkeypatch.setattr(worker, "RUNTIME", f"odd_runtimes:{name}")
+    return lambda name: monkeypatch.setitem(RUNTIMES, "opencl", f"odd_runtimes:{name}")
 
 
 def noisy(time_ms, noise):

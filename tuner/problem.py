@@ -14,7 +14,8 @@ SourcePart = str | PathLike[str]
 Source = SourcePart | Sequence[SourcePart] | Callable[..., Any]
 Sizes = Sequence[Dependent] | Dependent
 
-LANGUAGES = ("opencl",)
+RUNTIMES = {"opencl": "tunefork.tuner.device.opencl:OpenCLRuntime"}
+"""By language, the class that a worker drives its device with."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,8 @@ class Problem:
 
         if not isinstance(self.space, Space):
             raise InputError("space must be a Space, such as Space({'WGS': [64, 128]})")
-        if self.language not in LANGUAGES:
-            raise InputError(unknown("language", self.language, LANGUAGES))
+        if self.language not in RUNTIMES:
+            raise InputError(unknown("language", self.language, RUNTIMES))
         if not all(isinstance(value, Value) for value in self.details.values()):
             raise InputError("details may hold only ints, floats, bools and strings")
         if not (
@@ -104,6 +105,10 @@ class Problem:
         if self.launches is not None and any(size is not None for size in sizes):
             raise InputError("with launches, each Launch has its own sizes")
         Planner(self)
+
+    @property
+    def _runtime(self) -> str:
+        return RUNTIMES[self.language]
 
     def __repr__(self) -> str:
         return f"<Problem {self.name}: {len(self.space):,} configurations>"

@@ -26,10 +26,11 @@ class DeviceBackend:
 
     simulated_seconds = 0.0
 
-    def __init__(self, job: Job, settings: Settings) -> None:
+    def __init__(self, job: Job, settings: Settings, sharing: int = 1) -> None:
+        """`sharing` is the number of backends that split this machine's cores."""
         self.job, self.settings = job, settings
         self.name, self.device, self.space = job.problem.name, job.device.name, job.space
-        self.width = compiler_count(job.device, job.data_bytes)
+        self.width = max(1, compiler_count(job.device, job.data_bytes) // sharing)
         self._finished: SimpleQueue[tuple[int, Measurement] | Exception] = SimpleQueue()
         self._rig: Rig | None = None
         self._hire_threads()

@@ -41,6 +41,7 @@ class Crew:
         self,
         workshop: Workshop,
         device: Device,
+        runtime: str,
         data: Sequence[BufferData],
         compilers: int,
         timeout: float | None,
@@ -48,7 +49,7 @@ class Crew:
         self.cancel = threading.Event()
         """While it is set, busy workers are killed and their jobs raise `Cancelled`."""
         self.on_host = device.kind == "cpu"
-        assignment = Assignment(workshop, device, self.cancel)
+        assignment = Assignment(workshop, device, runtime, self.cancel)
         self.runner = Worker("runner", assignment, data, prime_compiler=False)
         tight = timeout is not None  # the default limits have room for a compiler to start
         self._compilers = [

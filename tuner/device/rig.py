@@ -43,7 +43,14 @@ class Rig:
         with ExitStack() as unless_it_fails:
             self._workshop = unless_it_fails.enter_context(closing(Workshop()))
             arrays = data.share(job.planner.buffers, expected, self._workshop.folder)
-            self.crew = Crew(self._workshop, job.device, arrays, compilers, settings.timeout)
+            self.crew = Crew(
+                self._workshop,
+                job.device,
+                job.problem._runtime,
+                arrays,
+                compilers,
+                settings.timeout,
+            )
             unless_it_fails.pop_all()
         self._best_ms = math.inf
         self._last_launch = -math.inf

@@ -20,8 +20,6 @@ from tunefork.tuner.device.workshop import Process, Workshop, signal_group
 from tunefork.tuner.errors import DeviceError
 from tunefork.tuner.measurement import Status
 
-RUNTIME = "tunefork.tuner.device.opencl:OpenCLRuntime"
-
 _POLL_SECONDS = 0.05
 _START_SECONDS = 300
 _MAX_MESSAGE = 2000
@@ -53,6 +51,7 @@ class Assignment:
 
     workshop: Workshop
     device: Device
+    runtime: str
     cancel: threading.Event
 
 
@@ -88,7 +87,7 @@ class Worker:
         self.jobs = 0
         limit = TimeLimit("starting", fixed=_START_SECONDS)
         try:
-            self.call(RUNTIME, self._assignment.device, self._data, limit=limit)
+            self.call(self._assignment.runtime, self._assignment.device, self._data, limit=limit)
             if self._prime_compiler:
                 self.call("prime_compiler", limit=limit)
         except Failure as failure:
