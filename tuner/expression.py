@@ -1,171 +1,238 @@
-"""The expression language of constraints, sizes and defines.
+"""The expression language of constraints, sizes, defines and problem files.
 
-Text is parsed, never executed. An expression is evaluated for many configurations at once, on
-columns of Python objects, so that integers never overflow and mean what they do in Python.
+Text is parsed, never executed. An expression is evaluated for many configurations at once, and
+means what it does in Python. Its lists are the same in all, and are worked out as it is read.
 """
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tunefork.tuner.allowance import spend
+from tunefork.tuner.arithmetic import (
+    COMPARISONS,
+    FUNCTIONS,
+    OPERATIONS,
+    Values,
+    calculate,
+    constant,
+    number,
+)
 from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.evaluators import (
+    Evaluator,
+    any_equal,
+    apply,
+    chain,
+    choose,
+    pick,
+    short_circuit,
+)
 
 Column = NDArray[np.object_]
 Columns = Mapping[str, Column]
+Lists = Mapping[str, Sequence[Any]]
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 200
-MAX_POWER_BITS = 1024
+MAX_LIST = 1_000_000
+MAX_LIST_STEPS = 10_000_000
+_CHUNK = 1 << 15
 
-
-def _power(base: Any, exponent: Any) -> Any:
-    if abs(base) > 1 and exponent * int(base).bit_length() > MAX_POWER_BITS:
-        raise OverflowError(f"{base} ** {exponent} is too large")
-    return base**exponent
-
-
-_powers = np.frompyfunc(_power, 2, 1)
-
-_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: _powers,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.RShift: operator.rshift,
-    ast.LShift: lambda value, bits: value * _powers(2, bits),
-}
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "min": lambda first, *rest: reduce(np.minimum, rest, first),
-    "max": lambda first, *rest: reduce(np.maximum, rest, first),
-    "abs": lambda value: abs(value),
-    "ceil_div": lambda dividend, divisor: -(-dividend // divisor),
-}
-
-_Evaluator = Callable[[Columns, int], Column]
+_SUMMARIES: dict[str, Callable[[Any], Any]] = {"min": min, "max": max, "sum": sum, "len": len}
+_FAULTS = ArithmeticError, IndexError, TypeError, ValueError
 
 
 class Expression:
-    """A parsed expression, with the `names` that it uses."""
+    """A parsed expression, with the `names` that it uses. It may also use the named `lists`."""
 
-    def __init__(self, text: str) -> None:
-        if len(text) > MAX_LENGTH:
-            raise InputError(f"an expression is limited to {MAX_LENGTH:,} characters")
+    def __init__(self, text: str, lists: Lists | None = None) -> None:
+        reader = _Reader(text, lists or {})
+        self._evaluate = reader.read(reader.value)
+        self._steps = reader.steps
         self.text = text
-        self.names: list[str] = []
-        try:
-            tree = ast.parse(text.strip(), mode="eval")
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            reason = getattr(error, "msg", error)
-            raise InputError(f"cannot read the expression {text!r}: {reason}") from None
-        self._evaluate = self._translate(tree.body, depth=0)
+        self.names = reader.names
 
     def evaluate(self, columns: Columns, rows: int) -> Column:
         """The value in each of `rows` configurations, given a column for each name."""
-        return self._evaluate(columns, rows)
+        spend(self._steps * rows)
+        return self._evaluate(columns, rows).astype(object, copy=False)
 
-    def _translate(self, node: ast.expr, depth: int) -> _Evaluator:
-        if depth > MAX_DEPTH:
-            raise InputError(f"{self.text[:60]!r}... is nested over {MAX_DEPTH} deep")
+    def tabulate(self, name: str, count: int) -> Iterator[Values]:
+        """The values as `name` runs through `range(count)`, a stretch at a time."""
+        spend(self._steps * count)
+        for start in range(0, count, _CHUNK):
+            indices = np.arange(start, min(start + _CHUNK, count), dtype=np.int64)
+            try:
+                yield self._evaluate({name: indices}, len(indices))
+            except _FAULTS as error:
+                raise _failed(self.text, error) from None
 
-        def child(inner: ast.expr) -> _Evaluator:
-            return self._translate(inner, depth + 1)
 
+def list_of(text: str) -> list[Any]:
+    """The values of a list, such as `[1, 2] + [4 * i for i in range(1, 9)]`."""
+    reader = _Reader(text, {})
+    return list(reader.read(reader.items).tolist())
+
+
+class _Reader:
+    """Turns the nodes of one expression into evaluators, and its lists into their values."""
+
+    def __init__(self, text: str, lists: Lists) -> None:
+        if len(text) > MAX_LENGTH:
+            raise InputError(f"an expression is limited to {MAX_LENGTH:,} characters")
+        self._text, self._lists = text.strip(), lists
+        self._list_steps = 0
+        self.names: list[str] = []
+        self.steps = 0
+
+    def read(self, translate: Callable[[ast.expr], Any]) -> Any:
+        try:
+            tree = ast.parse(self._text, mode="eval")
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            reason = getattr(error, "msg", error)
+            raise InputError(f"cannot read the expression {self._text!r:.200}: {reason}") from None
+        if _depth(tree.body) > MAX_DEPTH:
+            raise InputError(f"{self._text[:60]!r}... is nested over {MAX_DEPTH} deep")
+        try:
+            return translate(tree.body)
+        except _FAULTS as error:
+            raise _failed(self._text, error) from None
+
+    def value(self, node: ast.expr) -> Evaluator:
+        self.steps += 1
         match node:
             case ast.Constant(value=int() | float() | str() as value):
-                return lambda columns, rows: np.full(rows, value, dtype=object)
+                return lambda columns, rows: constant(value, rows)
             case ast.Name(id=name):
                 if name not in self.names:
                     self.names.append(name)
                 return lambda columns, rows: columns[name]
             case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return _apply(operator.neg, child(operand))
+                return apply(lambda values: -number(values), self.value(operand))
             case ast.UnaryOp(op=ast.UAdd(), operand=operand):
-                return _number(child(operand))
+                return apply(number, self.value(operand))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
-                return _apply(lambda values: ~values.astype(bool), child(operand))
-            case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
-                return _apply(_ARITHMETIC[type(op)], _number(child(left)), _number(child(right)))
+                return apply(lambda values: ~values.astype(bool), self.value(operand))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in OPERATIONS:
+                operation = partial(calculate, OPERATIONS[type(op)])
+                return apply(operation, self.value(left), self.value(right))
             case ast.BoolOp(op=op, values=values):
-                return _short_circuit(list(map(child, values)), isinstance(op, ast.And))
+                return short_circuit(list(map(self.value, values)), isinstance(op, ast.And))
             case ast.IfExp(test=test, body=body, orelse=orelse):
-                return _choose(child(test), child(body), child(orelse))
-            case ast.Compare(
-                left=left,
-                ops=[ast.In() | ast.NotIn() as test],
-                comparators=[ast.Tuple(elts=options) | ast.List(elts=options)],
-            ) if options:
-                inside = isinstance(test, ast.In)
-                return _apply(
-                    lambda value, *others: np.any([value == x for x in others], axis=0) == inside,
-                    *map(child, [left, *options]),
-                )
-            case ast.Compare(ops=ops) if all(type(op) in _COMPARISONS for op in ops):
-                sides = list(map(child, [node.left, *node.comparators]))
-                links = [
-                    _apply(_COMPARISONS[type(op)], *sides[i : i + 2]) for i, op in enumerate(ops)
-                ]
-                return _short_circuit(links, go_on_if=True)
+                return choose(self.value(test), self.value(body), self.value(orelse))
+            case ast.Compare(left=left, ops=[ast.In() | ast.NotIn() as test], comparators=[among]):
+                found = self._membership(self.value(left), among)
+                return found if isinstance(test, ast.In) else apply(operator.invert, found)
+            case ast.Compare(ops=ops) if all(type(op) in COMPARISONS for op in ops):
+                sides = list(map(self.value, [node.left, *node.comparators]))
+                return chain([COMPARISONS[type(op)] for op in ops], sides)
+            case ast.Subscript(value=listed, slice=position):
+                return apply(partial(pick, self.items(listed)), self.value(position))
+            case ast.Call(func=ast.Name(id=name), args=[listed], keywords=[]) if (
+                name in _SUMMARIES and (name not in FUNCTIONS or self._is_list(listed))
+            ):
+                summary = _SUMMARIES[name](self.items(listed).tolist())
+                return lambda columns, rows: constant(summary, rows)
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if arguments:
-                if name not in _FUNCTIONS:
-                    raise InputError(f"in {self.text!r}: {unknown('function', name, _FUNCTIONS)}")
-                return _apply(_FUNCTIONS[name], *map(child, arguments))
-        part = ast.get_source_segment(self.text.strip(), node)
-        raise InputError(f"in {self.text!r}: {part!r} is not allowed in an expression")
+                if name not in FUNCTIONS:
+                    raise self._refusal(unknown("function", name, FUNCTIONS | _SUMMARIES))
+                return apply(FUNCTIONS[name], *map(self.value, arguments))
+        raise self._refusal(f"{self._source(node)} is not allowed in an expression")
+
+    def items(self, node: ast.expr) -> Column:
+        match node:
+            case ast.Name(id=name) if name in self._lists:
+                return self._listed(self._lists[name])
+            case ast.List(elts=parts) | ast.Tuple(elts=parts):
+                return self._listed([self._over(part, {}, 1)[0] for part in parts])
+            case ast.Call(func=ast.Name(id="range"), args=bounds, keywords=[]):
+                return self._listed(range(*(self._over(bound, {}, 1)[0] for bound in bounds)))
+            case ast.Call(func=ast.Name(id="list"), args=[listed], keywords=[]):
+                return self.items(listed)
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                return self._listed([*self.items(left), *self.items(right)])
+            case ast.ListComp() | ast.GeneratorExp():
+                return self._comprehension(node.elt, node.generators)
+        raise self._refusal(f"{self._source(node)} is not a list, such as [1, 2, 4]")
+
+    def _is_list(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Name(id=name):
+                return name in self._lists
+            case ast.Call(func=ast.Name(id=name)):
+                return name in ("range", "list")
+            case ast.BinOp(left=left):
+                return self._is_list(left)
+        return isinstance(node, ast.List | ast.Tuple | ast.ListComp | ast.GeneratorExp)
+
+    def _comprehension(self, element: ast.expr, loops: list[ast.comprehension]) -> Column:
+        columns: dict[str, Column] = {}
+        rows = 1
+        for loop in loops:
+            if not isinstance(loop.target, ast.Name) or loop.is_async:
+                raise self._refusal(f"a loop takes one name, not {self._source(loop.target)}")
+            values = self.items(loop.iter)
+            self._make_room(rows * len(values), steps_each=len(columns) + 1)
+            columns = {name: np.repeat(column, len(values)) for name, column in columns.items()}
+            columns[loop.target.id] = np.tile(values, rows)
+            rows *= len(values)
+            for condition in loop.ifs:
+                kept = self._over(condition, columns, rows).astype(bool)
+                columns, rows = {n: column[kept] for n, column in columns.items()}, int(kept.sum())
+        return self._over(element, columns, rows)
+
+    def _over(self, node: ast.expr, columns: Columns, rows: int) -> Column:
+        """A part of a list, which may use the names of its loops and no others."""
+        outer = self.names, self.steps
+        self.names, self.steps = [], 0
+        evaluate = self.value(node)
+        for name in self.names:
+            if name not in columns:
+                raise self._refusal(f"a list cannot use the name {name}; text needs 'quotes'")
+        self._make_room(rows, self.steps)
+        self.names, self.steps = outer
+        return evaluate(columns, rows).astype(object, copy=False)
+
+    def _listed(self, values: Sequence[Any]) -> Column:
+        # Slicing first, because the length of a huge range overflows.
+        self._make_room(len(values[: MAX_LIST + 1]), steps_each=1)
+        return np.fromiter(values, dtype=object, count=len(values))
+
+    def _make_room(self, length: int, steps_each: int) -> None:
+        if length > MAX_LIST:
+            raise self._refusal(f"a list is limited to {MAX_LIST:,} values")
+        self._list_steps += length * steps_each
+        if self._list_steps > MAX_LIST_STEPS:
+            raise self._refusal(f"its lists are limited to {MAX_LIST_STEPS:,} operations")
+        spend(length * steps_each)
+
+    def _membership(self, value: Evaluator, among: ast.expr) -> Evaluator:
+        if isinstance(among, ast.List | ast.Tuple) and among.elts:
+            return any_equal(value, list(map(self.value, among.elts)))
+        contains = np.frompyfunc(frozenset(self.items(among)).__contains__, 1, 1)
+        return apply(lambda values: contains(values).astype(bool), value)
+
+    def _source(self, node: ast.expr) -> str:
+        return f"{ast.get_source_segment(self._text, node)!r:.200}"
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"in {self._text!r:.200}: {reason}")
 
 
-def _apply(function: Callable[..., Any], *operands: _Evaluator) -> _Evaluator:
-    def evaluate(columns: Columns, rows: int) -> Column:
-        return np.asarray(function(*(operand(columns, rows) for operand in operands)), dtype=object)
-
-    return evaluate
-
-
-def _number(operand: _Evaluator) -> _Evaluator:
-    # Unary plus refuses strings, which `*` and `%` would blow up to any length.
-    return _apply(operator.pos, operand)
+def _depth(root: ast.AST) -> int:
+    depth, level = -1, [root]
+    while level:
+        depth, level = depth + 1, [child for node in level for child in ast.iter_child_nodes(node)]
+    return depth
 
 
-def _only(operand: _Evaluator, columns: Columns, chosen: NDArray[np.bool_]) -> Column:
-    return operand({name: column[chosen] for name, column in columns.items()}, int(chosen.sum()))
-
-
-def _short_circuit(operands: list[_Evaluator], go_on_if: bool) -> _Evaluator:
-    """`and` or `or`. Settled rows go no further, so `B != 0 and A % B == 0` is safe."""
-
-    def evaluate(columns: Columns, rows: int) -> Column:
-        values = operands[0](columns, rows).copy()
-        for operand in operands[1:]:
-            unsettled = values.astype(bool) == go_on_if
-            values[unsettled] = _only(operand, columns, unsettled)
-        return values
-
-    return evaluate
-
-
-def _choose(test: _Evaluator, then: _Evaluator, otherwise: _Evaluator) -> _Evaluator:
-    def evaluate(columns: Columns, rows: int) -> Column:
-        holds = test(columns, rows).astype(bool)
-        values = np.empty(rows, dtype=object)
-        values[holds] = _only(then, columns, holds)
-        values[~holds] = _only(otherwise, columns, ~holds)
-        return values
-
-    return evaluate
+def _failed(text: str, error: Exception) -> InputError:
+    if isinstance(error, InputError):
+        return error
+    return InputError(f"{text!r:.200} failed: {type(error).__name__}: {error}")

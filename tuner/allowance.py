@@ -1,0 +1,50 @@
+"""A limit on the work and the time that the expressions of a file may take."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from tunefork.tuner.errors import InputError
+
+
+@dataclass
+class _Allowance:
+    steps: int
+    seconds: float
+    started: float
+    spent: int = 0
+    refusal: InputError | None = None
+
+
+_current: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
+
+
+@contextmanager
+def allowing(steps: int, seconds: float) -> Iterator[None]:
+    """Limit all expressions in the block together. A step is one operation on one value."""
+    allowance = _Allowance(steps, seconds, time.monotonic())
+    token = _current.set(allowance)
+    try:
+        yield
+    except InputError as error:
+        # Callers retry and reword a failed expression, which would hide the cause.
+        raise (allowance.refusal or error) from error.__cause__
+    finally:
+        _current.reset(token)
+
+
+def spend(steps: int) -> None:
+    """Announce work before doing it, so that too much is refused at once."""
+    if (allowance := _current.get()) is None:
+        return
+    allowance.spent += steps
+    if allowance.spent > allowance.steps:
+        limit = f"{allowance.steps:,} operations"
+    elif time.monotonic() - allowance.started > allowance.seconds:
+        limit = f"{allowance.seconds:g} seconds"
+    else:
+        return
+    allowance.refusal = InputError(f"working it out takes more than the limit of {limit}")
+    raise allowance.refusal

@@ -1,0 +1,146 @@
+"""Python's operators, on whole columns of values.
+
+A column holds Python objects, or machine numbers for speed. An operation stays with machine
+numbers only where they give Python's answer, so integers never wrap around.
+"""
+
+import ast
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[Any]
+
+MAX_BITS = 1024
+_MACHINE_INTEGERS = 2**63
+_EXACT_AS_FLOAT = 2**53
+
+
+def constant(value: object, rows: int) -> Values:
+    fits = isinstance(value, float) or (isinstance(value, int) and abs(value) < _MACHINE_INTEGERS)
+    return np.full(rows, value, dtype=None if fits else object)
+
+
+def number(values: Values) -> Values:
+    """Bools as integers. Strings are refused, since `*` and `%` would blow them up."""
+    if values.dtype == object:
+        return +values
+    return values.astype(np.int64) if values.dtype == bool else values
+
+
+def alike(*columns: Values) -> list[Values]:
+    """The columns in one dtype, without turning an int into a float or a bool into an int."""
+    if len({column.dtype for column in columns}) == 1:
+        return list(columns)
+    return [column.astype(object, copy=False) for column in columns]
+
+
+def calculate(operation: Callable[[Any, Any], Any], left: Values, right: Values) -> Values:
+    left, right = number(left), number(right)
+    if _suits_the_machine(operation, left, right):
+        # Python decides what a division by zero or a negative exponent means.
+        with suppress(FloatingPointError, ValueError), np.errstate(all="raise"):
+            return np.asarray(operation(left, right))
+    bounded = _BOUNDED.get(operation, operation)
+    return np.asarray(bounded(left.astype(object, copy=False), right.astype(object, copy=False)))
+
+
+def compare(comparison: Callable[[Any, Any], Any], left: Values, right: Values) -> Values:
+    for column in left, right:
+        if column.dtype.kind == "i" and _largest(column) > _EXACT_AS_FLOAT:
+            left, right = alike(left, right)
+    return np.asarray(comparison(left, right), dtype=bool)
+
+
+def _suits_the_machine(operation: Callable[[Any, Any], Any], left: Values, right: Values) -> bool:
+    kinds = left.dtype.kind + right.dtype.kind
+    if kinds != "ii":
+        return "O" not in kinds
+    match operation:
+        case operator.add | operator.sub:
+            return _largest(left) + _largest(right) < _MACHINE_INTEGERS
+        case operator.mul:
+            return _largest(left) * _largest(right) < _MACHINE_INTEGERS
+        case operator.truediv:
+            return max(_largest(left), _largest(right)) <= _EXACT_AS_FLOAT
+        case operator.pow:
+            return _largest(left).bit_length() * _largest(right) < 63
+        case operator.lshift | operator.rshift:
+            return right.min(initial=0) >= 0 and _largest(left).bit_length() + _largest(right) < 63
+        case operator.and_ | operator.xor:
+            # Two negative numbers could give the one integer that has no negation.
+            return max(_largest(left), _largest(right)) < _MACHINE_INTEGERS // 2
+    return True
+
+
+def _largest(integers: Values) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if abs(base) > 1 and exponent * int(base).bit_length() > MAX_BITS:
+        raise OverflowError(f"{base} ** {exponent} is too large")
+    return base**exponent
+
+
+def _shift(value: Any, bits: Any) -> Any:
+    if bits > MAX_BITS:
+        raise OverflowError(f"{value} << {bits} is too large")
+    return value << bits
+
+
+def _checked(operation: Callable[[Any, Any], Any], left: Values, right: Values) -> Any:
+    values = operation(left, right)
+    if abs(values).max(initial=0) > 2**MAX_BITS:
+        raise OverflowError(f"a number of over {MAX_BITS} bits is too large")
+    return values
+
+
+_BOUNDED: dict[Callable[[Any, Any], Any], Callable[[Any, Any], Any]] = {
+    operator.mul: partial(_checked, operator.mul),
+    operator.lshift: partial(_checked, np.frompyfunc(_shift, 2, 1)),
+    operator.pow: np.frompyfunc(_power, 2, 1),
+}
+
+
+def _truncate(values: Values) -> Values:
+    values = number(values)
+    if values.dtype != object and (abs(values) < _MACHINE_INTEGERS).all():
+        return values.astype(np.int64)
+    return np.asarray(np.frompyfunc(int, 1, 1)(values))
+
+
+OPERATIONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.RShift: operator.rshift,
+    ast.LShift: operator.lshift,
+}
+COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+FUNCTIONS: dict[str, Callable[..., Values]] = {
+    "min": lambda *columns: reduce(np.minimum, alike(*columns)),
+    "max": lambda *columns: reduce(np.maximum, alike(*columns)),
+    "abs": lambda value: abs(number(value)),
+    "int": _truncate,
+    "ceil_div": lambda dividend, divisor: -calculate(operator.floordiv, -number(dividend), divisor),
+}
