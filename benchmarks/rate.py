@@ -1,36 +1,76 @@
-"""Configurations a second of a `tunefork tune` command, read from when its journal grows.
+"""Configurations a second beside Kernel Tuner, and whether compiling disturbs the timings.
 
-python -m benchmarks.rate gemm --searcher pso --budget 200 --model mlp
+python -m benchmarks.rate
+python -m benchmarks.rate --builds 40 --size 256
 """
 
-import os
-import subprocess
-import sys
+import argparse
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+from msgspec.structs import replace
 
-def main(arguments: list[str]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        journal = Path(folder, "journal.jsonl")
-        journal.touch()
-        cold = {"CUDA_CACHE_PATH": f"{folder}/cuda", "POCL_CACHE_DIR": f"{folder}/pocl"}
-        command = [sys.executable, "-m", "tunefork", "tune", *arguments, "--journal", str(journal)]
-        started, arrivals = time.monotonic(), []
-        with subprocess.Popen(command, env=os.environ | cold) as process, journal.open() as lines:
-            while process.poll() is None:
-                arrivals += [time.monotonic() - started] * lines.read().count(
-                    '"record":"measurement"'
-                )
-                time.sleep(0.01)
-        total = time.monotonic() - started
-    rate = (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+from benchmarks.contestants import Task, gemm, runnable, watch
+from tunefork.tuner.device.discovery import select
+
+_KERNEL_TUNERS_TIMINGS = 7
+
+
+def race(label: str, task: Task, cache: Path) -> tuple[float, dict[int, float]]:
+    """The seconds from the start of the process to its end, and the time of each that was ok."""
+    started = time.monotonic()
+    seen = list(watch(task, cache))
+    seconds = time.monotonic() - started
+    times = {sighting.index: sighting.time_ms for sighting in seen if sighting.time_ms}
     print(
-        f"{len(arrivals)} configurations: the first after {arrivals[0]:.1f} s, then {rate:.1f} a "
-        f"second until {arrivals[-1]:.1f} s; {total:.1f} s in all"
+        f"{label}: {len(times)} ok of {len(task.indices)} in {seconds:.1f} s, "
+        f"{len(task.indices) / seconds:.2f} a second; the first after {seen[0].after:.1f} s, "
+        f"the last after {seen[-1].after:.1f} s",
+        flush=True,
+    )
+    return seconds, times
+
+
+def compare_times(label: str, times: dict[int, float], quiet: dict[int, float]) -> None:
+    changes = np.array([times[index] / quiet[index] - 1 for index in times.keys() & quiet.keys()])
+    print(
+        f"{label}, against quiet times: {np.median(changes):+.2%} at the median; either way, "
+        f"{np.median(abs(changes)):.2%} at the median and {np.quantile(abs(changes), 0.95):.2%} "
+        "at the 95th percentile"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--builds", type=int, default=1200)
+    parser.add_argument("--size", type=int, default=1024)
+    parser.add_argument("--searchers", nargs="*", default=[], help="also the rate of each")
+    options = parser.parse_args()
+
+    candidates = runnable(gemm(options.size, "large"))
+    chosen = np.random.default_rng(0).choice(candidates, options.builds, replace=False).tolist()
+    task = Task(options.size, "large", chosen)
+    default, equal = replace(task, searcher="full"), _KERNEL_TUNERS_TIMINGS
+    fixed = replace(default, runs=equal)
+    print(f"{options.builds} builds of gemm {options.size}³ on {select().name}", flush=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        ours, loaded = race(f"tunefork, {equal} timings", fixed, Path(folder, "equal"))
+        _, quiet = race("tunefork, the same again from its cache", fixed, Path(folder, "equal"))
+        compare_times("Under full compile load", loaded, quiet)
+        by_default, _ = race("tunefork, defaults", default, Path(folder, "default"))
+        for name in options.searchers:
+            race(f"tunefork, {name}", replace(task, searcher=name), Path(folder, name))
+        peer = replace(task, tuner="Kernel Tuner")
+        theirs, times = race(f"Kernel Tuner, defaults ({equal} timings)", peer, Path(folder))
+    compare_times("Kernel Tuner's", times, quiet)
+    print(
+        f"{theirs / ours:.1f} times Kernel Tuner's rate with equal timings, and "
+        f"{theirs / by_default:.1f} with each tuner's defaults"
     )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -62,7 +62,7 @@ class Bayes:
         self._chosen: list[int] = []
 
     def ask(self, n: int) -> Sequence[int]:
-        return self._history.propose(n, self._next)
+        return self._history.propose(self._next)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         for index, cost in zip(indices, costs, strict=True):

@@ -34,7 +34,7 @@ class Genetic:
         self._history = History(space, rng, budget)
 
     def ask(self, n: int) -> Sequence[int]:
-        return self._history.propose(n, self._breed)
+        return self._history.propose(self._breed)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         for index, cost in zip(indices, costs, strict=True):

@@ -40,15 +40,17 @@ class History:
         self._surveys: dict[int, _Survey] = {}
         self._varied: list[int] = np.flatnonzero(self._radices > 1).tolist()
 
-    def propose(self, n: int, choose: Callable[[], int]) -> list[int]:
-        """Up to `n` untried configurations from `choose`, as far as the budget goes."""
-        answer = []
-        for _ in range(min(n, self.budget - self.count)):
-            answer.append(index := choose())
-            self._tried.add(index)
-            self._tried_mask[index] = True
-            self.count += 1
-        return answer
+    def propose(self, choose: Callable[[], int]) -> list[int]:
+        """An untried configuration from `choose`, if the budget has room.
+
+        One only: an answer is told when all of it is measured, so long ones leave compilers idle.
+        """
+        if self.count == self.budget:
+            return []
+        self._tried.add(index := choose())
+        self._tried_mask[index] = True
+        self.count += 1
+        return [index]
 
     def record(self, index: int, cost: float) -> None:
         if math.isfinite(cost):

@@ -57,7 +57,7 @@ class Optuna:
 
     def ask(self, n: int) -> Sequence[int]:
         with _quietly():
-            return self._history.propose(n, self._sample)
+            return self._history.propose(self._sample)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         with _quietly():

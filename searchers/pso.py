@@ -60,7 +60,7 @@ class ParticleSwarm:
         self._told = 0
 
     def ask(self, n: int) -> Sequence[int]:
-        return self._history.propose(n, self._move)
+        return self._history.propose(self._move)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         for index, cost in zip(indices, costs, strict=True):

@@ -15,6 +15,8 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.delenv("TUNEFORK_DATABASE", raising=False)
+        patch.setenv("TUNEFORK_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TUNEFORK_CACHE_MB", raising=False)
         patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(shared / "pocl")))
         for folder in ROOT / "tests", ROOT:
             patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

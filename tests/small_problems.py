@@ -11,7 +11,7 @@ X = np.random.default_rng(0).random(N, dtype=np.float32) + 1
 
 def doubling(body="y[i] = 2 * x[i];", values=(0,), *, x=X, output=None, prelude="", **options):
     """y = 2x, with one parameter P that `body` may depend on."""
-    source = f"""{prelude}
+    source = f"""{prelude} // P is named, so that it is always defined.
         __kernel void twice(const int n, __global float* x, __global float* y) {{
             const int i = get_global_id(0);
             if (i >= n) return;

@@ -48,7 +48,8 @@ def test_launch_sizes(options, sizes):
 
 def test_parameters_and_defines_reach_the_source():
     defines = {"TILE": lambda W: 2 * W, "REAL": "double", "ONE": "1.0f", "BIG": "TILE > 8"}
-    step = first_step(problem({"W": [8], "T": ["unsigned int"], "ON": [True]}, defines=defines))
+    space, source = {"W": [8], "T": ["unsigned int"], "ON": [True]}, "W T ON TILE REAL ONE BIG"
+    step = first_step(problem(space, source=source, defines=defines))
     lines = ["W 8", "T unsigned int", "ON 1", "TILE 16", "REAL double", "ONE 1.0f", "BIG 1"]
     assert step.program.source.splitlines()[:7] == [f"#define {line}" for line in lines]
 

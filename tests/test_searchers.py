@@ -63,7 +63,7 @@ def test_guided_search_beats_random_search(name, batch):
 def test_a_wide_backend_is_always_filled_with_new_configurations(name):
     searcher = as_searcher(name)
     searcher.start(BOWL, np.random.default_rng(0), 116)
-    asked = list(searcher.ask(16))
+    asked = [index for room in range(16, 0, -1) for index in searcher.ask(room)]
     for turn in range(100):
         searcher.tell([asked[turn]], [bowl(**BOWL[asked[turn]])])
         asked += searcher.ask(1)

@@ -14,6 +14,7 @@ import tunefork
 from benchmarks.faults import FAULTS, faulty_problem
 from tunefork import TuningError
 from tunefork.tuner.device import timing
+from tunefork.tuner.problem import RUNTIMES
 
 HANG = "while (((volatile __global float*)x)[0] > 0) y[i] += 1;"
 GENEROUS = 60

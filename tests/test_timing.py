@@ -8,6 +8,7 @@ import tunefork
 from tunefork import Final, Timing
 from tunefork.tuner.device import timing
 from tunefork.tuner.device.timing import Settings, take_samples
+from tunefork.tuner.problem import RUNTIMES
 from tunefork.tuner.statistics import clearly_slower, median_interval
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from tunefork import targets
 from tunefork.progress import Progress
 from tunefork.strategy import Strategy
-from tunefork.tuner.budget import Budget
+from tunefork.tuner.budget import Budget, default_batch
 from tunefork.tuner.device.backend import DeviceBackend
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.digest import digest
@@ -23,6 +23,7 @@ from tunefork.tuner.measurement import Measurement
 from tunefork.tuner.objective import Objective, Scorer
 from tunefork.tuner.previous import carried_over, plans_digest
 from tunefork.tuner.result import Result
+from tunefork.tuner.time_spent import TimeSpent
 from tunefork.tuner.verification import likely_cause
 
 logger = logging.getLogger(__name__)
@@ -73,6 +74,8 @@ class Tuning:
                 # Only on a device can an old cost be worked out again, from the time.
                 self._conditions["objective"] = digest(request.objective)
         self._keeper: Keeper | None = None
+        self._new: list[Measurement] = []
+        self._searching_seconds = self._final_seconds = 0.0
         self.result = replace(
             outline,
             searcher=request.strategy.label(request.budget, len(space)),
@@ -94,7 +97,7 @@ class Tuning:
             except KeyboardInterrupt:
                 self._update(stop_reason=StopReason.INTERRUPTED)
                 self._note("The run was interrupted, so its best is not timed again or validated.")
-            self._update(seconds=round(time.perf_counter() - started, 3))
+            self._account_for(time.perf_counter() - started)
             self._explain_failures()
             if self._keeper:
                 self._keeper.end(self.result)
@@ -107,6 +110,7 @@ class Tuning:
         self._loop = loop = self._open_loop()
         planned = min(len(loop.space), len(self._previous) + self._planned)
         self._progress = Progress(self.result, planned, request.budget.seconds, request.progress)
+        started = time.perf_counter()
         try:
             with self._progress:
                 self._progress.show(loop)
@@ -115,6 +119,7 @@ class Tuning:
                 spent = len(loop.proposed) - len(self._previous)
                 outcome = request.strategy.run(loop, request.budget, spent)
         finally:
+            self._searching_seconds = time.perf_counter() - started - loop.waited
             with suppress(TuningError):  # such as a full disk, which is being reported already
                 if self._job:
                     loop.take_in_finished()
@@ -131,7 +136,8 @@ class Tuning:
         for note in self.result.notes:
             logger.warning("%s", note)
         seed = secrets.randbits(32) if request.seed is None else request.seed
-        self._update(seed=int(seed), batch=int(request.batch or backend.width))
+        batch = request.batch or default_batch(backend.width, self._planned)
+        self._update(seed=int(seed), batch=int(batch))
         known = (self._open_journal(request.journal) if request.journal else {}) | self._previous
         recalled = {index: self._score_again(measurement) for index, measurement in known.items()}
         assert self.result.seed is not None
@@ -165,6 +171,7 @@ class Tuning:
 
     def _hear(self, index: int, measurement: Measurement) -> bool:
         if self._job:
+            self._new.append(measurement)
             self._job.fingerprint(measurement.config)  # now, so that Ctrl-C need not wait for all
         if self._keeper:
             position = self._loop.proposed.get(index, len(self._loop.proposed))
@@ -197,12 +204,21 @@ class Tuning:
         retimed = self._keeper.recall_final(indices) if self._keeper else None
         if retimed is None:
             logger.info("%s: timing %d finalists again", backend.name, len(indices))
+            started = time.perf_counter()
             retimed = backend.time_finalists(indices)
+            self._final_seconds += time.perf_counter() - started
         retimed = list(map(self._score_again, retimed))
         rejected = [*self.result.rejected, *(m for m in retimed if not m.ok)]
         self._update(finalists=[m for m in retimed if m.ok], rejected=rejected)
         if self._keeper:
             self._keeper.add_final(indices, retimed)
+
+    def _account_for(self, seconds: float) -> None:
+        searching = self._searching_seconds
+        spent = TimeSpent(searching=round(searching, 3))
+        if self._job:
+            spent = TimeSpent.on_devices(self._new, searching, self._final_seconds, seconds)
+        self._update(seconds=round(seconds, 3), time_spent=spent)
 
     def _explain_failures(self) -> None:
         result = self.result

@@ -40,3 +40,16 @@ class Budget:
         if self.fraction is not None:
             limits.append(max(1, math.floor(self.fraction * space_size + 0.5)))
         return min(limits)
+
+
+def default_batch(width: int, planned: int) -> int:
+    """How many proposals to keep in flight for a backend that works on `width` at once.
+
+    Costs are told in order, so one slow build holds up all behind it, and a deep batch keeps the
+    other compilers busy meanwhile. But its proposals are made on older news, which a short search
+    cannot afford.
+    """
+    if width == 1:
+        return 1
+    short, long = min(planned // 4, 2 * width), min(planned // 10, 4 * width)
+    return max(1, short, long)

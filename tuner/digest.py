@@ -23,6 +23,9 @@ def _pieces(value: object) -> Iterator[str | bytes | memoryview]:
         case np.ndarray():
             yield f"{value.dtype} {value.shape}"
             yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        case bytes():
+            yield f"{len(value)} bytes"
+            yield value
         case list() | tuple():
             yield f"{len(value)} items"
             for item in value:

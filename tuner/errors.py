@@ -1,5 +1,6 @@
 """The errors that tunefork raises on purpose."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -40,6 +41,14 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     guess = closest(str(name), known)
     hint = f" (did you mean {guess!r}?)" if guess else ""
     return f"unknown {kind} {name!r}{hint}; known: {', '.join(known) or 'none'}"
+
+
+def count_from_environment(name: str, minimum: int = 1) -> int | None:
+    if not (text := os.environ.get(name, "").strip()):
+        return None
+    if not text.isdecimal() or int(text) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {text!r}")
+    return int(text)
 
 
 def require_count(name: str, value: object, minimum: int = 1, *, optional: bool = True) -> None:

@@ -170,6 +170,7 @@ class Keeper:
                 run=self._id,
                 stop_reason=result.stop_reason,
                 seconds=result.seconds,
+                time_spent=result.time_spent,
                 rejected=tuple(map(store, result.rejected)),
                 baseline=result.baseline,
                 margin=result.margin,

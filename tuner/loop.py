@@ -53,6 +53,8 @@ class Loop:
         """The distinct indices so far, each with its position in the order proposed."""
         self.finished_at: dict[int, float] = {}
         """The `clock` at each new measurement."""
+        self.waited = 0.0
+        """Seconds spent feeding the backend and waiting for it, and not searching."""
         self.halted: StopReason | None = None
         """Set once the listener has stopped the run; later passes then do nothing."""
         self._backend = backend
@@ -162,6 +164,13 @@ class Loop:
 
     def _wait_for(self, indices: Iterable[int], until: float | None) -> bool:
         """Take in measurements until all of `indices` are known; False if the run ends first."""
+        started = time.perf_counter()
+        try:
+            return self._take_in(indices, until)
+        finally:
+            self.waited += time.perf_counter() - started
+
+    def _take_in(self, indices: Iterable[int], until: float | None) -> bool:
         self._feed()
         for index in indices:
             while index not in self._memory:

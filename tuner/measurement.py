@@ -41,6 +41,8 @@ class Measurement:
     """The wall time spent compiling."""
     run_ms: float = field(default=0.0, repr=False)
     """The wall time spent checking and timing."""
+    verify_ms: float = field(default=0.0, repr=False)
+    """The part of `run_ms` that went on loading and checking."""
 
     @property
     def ok(self) -> bool:

@@ -17,6 +17,7 @@ from tunefork.tuner.measurement import Measurement, Status
 from tunefork.tuner.protocols import Costs
 from tunefork.tuner.space import Space
 from tunefork.tuner.statistics import clearly_slower, median_interval
+from tunefork.tuner.time_spent import TimeSpent
 
 if TYPE_CHECKING:
     import pandas
@@ -68,6 +69,7 @@ class Result:
     batch: int = 1
     stop_reason: str = ""
     seconds: float = 0.0
+    time_spent: TimeSpent = field(default_factory=TimeSpent)
     verified: bool = True
     """False if there was nothing to check the outputs against."""
     details: Mapping[str, Value] = field(default_factory=dict)
@@ -142,7 +144,7 @@ class Result:
         if not (rejected := {_key(m): m for m in self.rejected}):
             return list(self.measurements)
         return [
-            replace(no, compile_ms=m.compile_ms, run_ms=m.run_ms)
+            replace(no, compile_ms=m.compile_ms, run_ms=m.run_ms, verify_ms=m.verify_ms)
             if (no := rejected.get(_key(m)))
             else m
             for m in self.measurements

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,12 @@ from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.expression import Expression
 from tunefork.tuner.formula import Dependent, Formula, Value
+from tunefork.tuner.macros import readable
 from tunefork.tuner.plan import Program
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">\n]+)[">]', re.MULTILINE)
+_INCLUDE = re.compile(r'^\s*#\s*include\s*(?:["<]([^">\n]+)[">])?', re.MULTILINE)
+_QUOTED_FILE = re.compile(r'["<]([\w./-]{1,200})[">]')
 _FILE_NAME = re.compile(r"[^\n;{}]+\.(cl|cu|c|h)")
 
 
@@ -88,11 +90,18 @@ class Programs:
         text = "\n".join(map(self._text_of, parts))
         folders = [Path(part).absolute().parent for part in parts if isinstance(part, PathLike)]
         folders = list(dict.fromkeys([*folders, *self._folders]))
-        lines = [define_line(name, value) for name, value in defines.items()]
+        by_name = {name: define_line(name, value) for name, value in defines.items()}
         options = self.options
-        if headers := self._headers(text, [*folders, *self._option_folders(), Path.cwd()], {}):
-            # Drivers cache by this text alone, and would miss an edited header.
-            lines.append(f"#define TUNEFORK_HEADERS 0x{digest(*headers.values())}")
+        searched = [*folders, *self._option_folders(), Path.cwd()]
+        headers = _Headers(self._header, [*by_name.values(), *options, text])
+        headers.follow(text, searched)
+        # An option like -DN=WGS reads a define too, and a header that we cannot see may read any.
+        in_sight = [text, *headers.texts.values(), *options]
+        needed = readable(defines, in_sight) if headers.complete else defines
+        lines = [line for name, line in by_name.items() if name in needed]
+        if headers.texts:
+            # Binaries are cached by this text alone, which must change when a header does.
+            lines.append(f"#define TUNEFORK_HEADERS 0x{digest(*headers.texts.values())}")
         if "include" in text:
             options = [*options, *(f"-I{folder}" for folder in folders)]
         return Program("\n".join([*lines, "#line 1", text]), tuple(options))
@@ -111,16 +120,34 @@ class Programs:
     def _option_folders(self) -> list[Path]:
         return [Path(option[2:]) for option in self.options if option.startswith("-I")]
 
-    def _headers(self, text: str, folders: list[Path], found: dict[Path, str]) -> dict[Path, str]:
-        for name in _INCLUDE.findall(text):
-            for path in (Path(folder, name).resolve() for folder in folders):
-                if path not in found and path.is_file():
-                    found[path] = _read(path)
-                    # The compiler reads headers itself, so an edit would mix two programs' times.
-                    if self._texts.setdefault(path, found[path]) != found[path]:
-                        raise TuningError(f"the header {path} was changed during the run")
-                    self._headers(found[path], [path.parent, *folders], found)
-        return found
+    def _header(self, path: Path) -> str:
+        text = _read(path)
+        # The compiler reads headers itself, so an edit would mix two programs' times.
+        if self._texts.setdefault(path, text) != text:
+            raise TuningError(f"the header {path} was changed during the run")
+        return text
+
+
+class _Headers:
+    """The files that one program includes, as far as they can be found without compiling it."""
+
+    def __init__(self, read: Callable[[Path], str], macro_texts: list[str]) -> None:
+        """For `#include MACRO`, any file that `macro_texts` or the includer quote is taken."""
+        self.texts: dict[Path, str] = {}
+        self.complete = True
+        self._read, self._macro_texts = read, macro_texts
+
+    def follow(self, text: str, folders: list[Path]) -> None:
+        names = _INCLUDE.findall(text)
+        if "" in names:
+            names += _QUOTED_FILE.findall("\n".join([*self._macro_texts, text]))
+        for name in names:
+            paths = [path for folder in folders if (path := Path(folder, name)).is_file()]
+            self.complete &= bool(paths)
+            for path in map(Path.resolve, paths):
+                if path not in self.texts:
+                    self.texts[path] = self._read(path)
+                    self.follow(self.texts[path], [path.parent, *folders])
 
 
 def _read(path: Path) -> str:

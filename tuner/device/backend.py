@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from tunefork.tuner.device.crew import compiler_count
 from tunefork.tuner.device.examiner import Candidate
 from tunefork.tuner.device.job import Job
+from tunefork.tuner.device.pool import compiler_count
 from tunefork.tuner.device.rig import Rig, failed
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.device.turns import time_in_turns

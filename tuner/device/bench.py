@@ -51,9 +51,8 @@ class Bench:
             return False
         return True
 
-    def compile(self, plan: Plan) -> Binaries:
-        programs = dict.fromkeys(step.program for step in plan)
-        return {program: self._runtime.compile(program) for program in programs}
+    def compile(self, program: Program) -> Binary:
+        return self._runtime.compile(program)
 
     def load(self, key: int, plan: Plan, binaries: Binaries, alone: bool) -> None:
         """Make a configuration ready under `key`; if `alone`, forget the others."""

@@ -9,11 +9,12 @@ import numpy as np
 from tunefork.tuner.arguments import Array, Written
 from tunefork.tuner.device.bench import Binaries
 from tunefork.tuner.device.buffers import Finding
+from tunefork.tuner.device.runtime import Binary
 from tunefork.tuner.device.timing import TimeLimit
 from tunefork.tuner.device.worker import Failure, Worker
 from tunefork.tuner.formula import Config
 from tunefork.tuner.measurement import Status
-from tunefork.tuner.plan import BufferSlot, Plan, ScratchSlot
+from tunefork.tuner.plan import BufferSlot, Plan, Program, ScratchSlot
 from tunefork.tuner.verification import TYPE_CLASH, clashes
 
 T = TypeVar("T")
@@ -32,7 +33,8 @@ class Candidate:
     binaries: Binaries = field(default_factory=dict)
     launch_ms: float = 0.0
     compile_ms: float = 0.0
-    run_ms: float = 0.0
+    verify_ms: float = 0.0
+    timing_ms: float = 0.0
 
 
 class Examiner:
@@ -51,10 +53,11 @@ class Examiner:
         self._rehearsing = TimeLimit("the first launch", timeout, floor=15)
         self._launching = TimeLimit("a launch", timeout, floor=5)
 
-    def compile(self, worker: Worker, candidate: Candidate) -> None:
-        candidate.binaries = worker.call(
-            "compile", candidate.plan, limit=self._compiling, refusal=Status.COMPILE_ERROR
+    def compile(self, worker: Worker, program: Program) -> Binary:
+        binary: Binary = worker.call(
+            "compile", program, limit=self._compiling, refusal=Status.COMPILE_ERROR
         )
+        return binary
 
     def rehearse(self, worker: Worker, candidate: Candidate) -> None:
         """Launch once in a compiler, on a device that finishes compiling only then."""

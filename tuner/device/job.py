@@ -49,7 +49,7 @@ class Job:
                 plan: object = self.planner.plan({n: config[n] for n in self.space.parameters})
             except InputError as error:
                 plan = str(error)
-            self._fingerprints[key] = digest(plan)
+            self._fingerprints[key] = digest(sorted(config.items()), plan)
         return self._fingerprints[key]
 
     @property

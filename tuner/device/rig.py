@@ -3,21 +3,29 @@
 import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, fields
 from functools import partial
+from threading import Lock
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from tunefork.tuner.arguments import Array, Written, shaped_like
 from tunefork.tuner.device import data, timing
+from tunefork.tuner.device.cache import BinaryCache
 from tunefork.tuner.device.crew import Crew
 from tunefork.tuner.device.examiner import Candidate, Examiner, fairly, judge
 from tunefork.tuner.device.job import Job
+from tunefork.tuner.device.runtime import Binary
 from tunefork.tuner.device.timing import Settings
-from tunefork.tuner.device.worker import Failure
+from tunefork.tuner.device.worker import Assignment, Failure, Worker
 from tunefork.tuner.device.workshop import Workshop
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.measurement import Measurement, Status
+from tunefork.tuner.plan import Program
+
+T = TypeVar("T")
 
 _COOL_AFTER_SECONDS = 2.0
 
@@ -43,15 +51,13 @@ class Rig:
         with ExitStack() as unless_it_fails:
             self._workshop = unless_it_fails.enter_context(closing(Workshop()))
             arrays = data.share(job.planner.buffers, expected, self._workshop.folder)
-            self.crew = Crew(
-                self._workshop,
-                job.device,
-                job.problem._runtime,
-                arrays,
-                compilers,
-                settings.timeout,
-            )
+            runtime = job.problem._runtime
+            self._cache = BinaryCache(job.device, runtime, self._workshop.folder)
+            assignment = Assignment(self._workshop, job.device, runtime, self._cache.environment)
+            self.crew = Crew(assignment, arrays, compilers, settings.timeout)
             unless_it_fails.pop_all()
+        self._builds: WeakValueDictionary[Program, Lock] = WeakValueDictionary()
+        self._builds_lock = Lock()
         self._best_ms = math.inf
         self._last_launch = -math.inf
 
@@ -62,24 +68,19 @@ class Rig:
             raise Failure(Status.LAUNCH_ERROR, str(error)) from None
 
     def build(self, candidate: Candidate, rehearse: bool = True) -> None:
-        with self.crew.compiler() as worker:
-
-            def compile_it() -> None:
-                with _stopwatch(candidate, "compile_ms"):
-                    self.examiner.compile(worker, candidate)
-                    if rehearse and self.crew.on_host:
-                        self.examiner.rehearse(worker, candidate)
-
-            fairly(worker, compile_it)
+        programs = dict.fromkeys(step.program for step in candidate.plan)
+        candidate.binaries = {program: self._binary(program, candidate) for program in programs}
+        if rehearse and self.crew.on_host:
+            self._in_a_compiler(candidate, lambda worker: self.examiner.rehearse(worker, candidate))
 
     def check_and_time(self, candidate: Candidate) -> Measurement:
         runner = self.crew.runner
 
         def run_it() -> list[float]:
-            with _stopwatch(candidate, "run_ms"):
+            with _stopwatch(candidate, "verify_ms"):
                 self.examiner.load(runner, candidate)
                 self.examiner.verify(runner, candidate)
-                return self._take_samples(candidate)
+            return self._take_samples(candidate)
 
         return self.measured(candidate, fairly(runner, run_it))
 
@@ -121,18 +122,32 @@ class Rig:
             cost=time_ms,
             samples=tuple(readings),
             metrics=self._job.planner.rates(candidate.config, time_ms),
-            compile_ms=candidate.compile_ms,
-            run_ms=candidate.run_ms,
+            **_spent_on(candidate),
         )
 
     def close(self) -> None:
         self.crew.kill()
         self.crew.stop()
         self._workshop.close()
+        self._cache.trim()
+
+    def _binary(self, program: Program, candidate: Candidate) -> Binary:
+        with self._builds_lock:
+            # Whoever comes second for a program waits, and then finds it in the cache.
+            turn = self._builds.setdefault(program, Lock())
+        with turn:
+            if not (binary := self._cache.get(program)):
+                binary = self._in_a_compiler(candidate, lambda w: self.examiner.compile(w, program))
+                self._cache.put(program, binary)
+        return binary
+
+    def _in_a_compiler(self, candidate: Candidate, job: Callable[[Worker], T]) -> T:
+        with self.crew.compilers.borrow() as worker, _stopwatch(candidate, "compile_ms"):
+            return fairly(worker, partial(job, worker))
 
     def _take_samples(self, candidate: Candidate) -> list[float]:
         sample = partial(self.examiner.sample, self.crew.runner, candidate)
-        with self.crew.quiet():
+        with _stopwatch(candidate, "timing_ms"), self.crew.quiet():
             # A CPU is kept warm by the compilers.
             patience = math.inf if self.crew.on_host else _COOL_AFTER_SECONDS
             if time.monotonic() - self._last_launch >= patience:
@@ -141,18 +156,22 @@ class Rig:
                 sample, candidate.launch_ms, self._best_ms, self._settings
             )
         self._last_launch = time.monotonic()
-        self.examiner.inspect(self.crew.runner, candidate)
+        with _stopwatch(candidate, "verify_ms"):
+            self.examiner.inspect(self.crew.runner, candidate)
         return samples
 
 
 def failed(candidate: Candidate, failure: Failure) -> Measurement:
-    return Measurement(
-        candidate.config,
-        failure.status,
-        message=failure.message,
-        compile_ms=candidate.compile_ms,
-        run_ms=candidate.run_ms,
-    )
+    spent = _spent_on(candidate)
+    return Measurement(candidate.config, failure.status, message=failure.message, **spent)
+
+
+def _spent_on(candidate: Candidate) -> dict[str, Any]:
+    return {
+        "compile_ms": round(candidate.compile_ms, 1),
+        "run_ms": round(candidate.verify_ms + candidate.timing_ms, 1),
+        "verify_ms": round(candidate.verify_ms, 1),
+    }
 
 
 @contextmanager
@@ -161,7 +180,9 @@ def _stopwatch(candidate: Candidate, total: str) -> Iterator[None]:
     try:
         yield
     finally:
-        setattr(candidate, total, round((time.perf_counter() - started) * 1000, 1))
+        setattr(
+            candidate, total, getattr(candidate, total) + (time.perf_counter() - started) * 1000
+        )
 
 
 def _run_reference(job: Job, settings: Settings) -> dict[Written, Array]:

@@ -4,8 +4,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -52,7 +52,10 @@ class Assignment:
     workshop: Workshop
     device: Device
     runtime: str
-    cancel: threading.Event
+    environment: Mapping[str, str]
+    """Defaults for the workers' environment."""
+    cancel: threading.Event = field(default_factory=threading.Event)
+    """While it is set, busy workers are killed and their jobs raise `Cancelled`."""
 
 
 class Worker:
@@ -74,6 +77,10 @@ class Worker:
         self.jobs = 0
         """How many configurations this process has been given."""
 
+    @property
+    def started(self) -> bool:
+        return self._process is not None
+
     def start(self) -> None:
         if self._process:
             return
@@ -81,7 +88,8 @@ class Worker:
             raise Cancelled
         self._connection, theirs = Pipe()
         with theirs, self._signals:
-            self._process = self._assignment.workshop.start(theirs.fileno(), self._log)
+            workshop, environment = self._assignment.workshop, self._assignment.environment
+            self._process = workshop.start(theirs.fileno(), self._log, environment)
             if self._paused:
                 signal_group(self._process, signal.SIGSTOP)
         self.jobs = 0

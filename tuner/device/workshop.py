@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class Workshop:
             raise TuningError("cannot make a temporary folder; point TMPDIR at one with room")
         self.folder = Path(os.fsdecode(line.removesuffix(b"\n")))
 
-    def start(self, socket: int, log: Path) -> Process:
+    def start(self, socket: int, log: Path, defaults: Mapping[str, str]) -> Process:
         """A worker in a session of its own, where the terminal's Ctrl-C does not reach it."""
         with log.open("ab") as output:
             process = subprocess.Popen(
@@ -43,7 +44,7 @@ class Workshop:
                 stdout=output,
                 stderr=output,
                 pass_fds=[socket],
-                env=self._environment(),
+                env={**defaults, **self._environment()},
                 start_new_session=True,
             )
         self._tell_janitor(process.pid)
@@ -65,12 +66,9 @@ class Workshop:
             self._janitor.stdin.write(b"%d\n" % pid)
 
     def _environment(self) -> dict[str, str]:
-        # The workers share the drivers' caches: the runner then loads a binary in milliseconds.
-        caches = {name: str(self.folder / name) for name in ("CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
         package_root = str(Path(sys.modules["tunefork"].__path__[0]).parent)
         path = [entry for entry in (os.environ.get("PYTHONPATH"), package_root) if entry]
         return {
-            **caches,
             **os.environ,
             "PYTHONPATH": os.pathsep.join(path),
             "TMPDIR": str(self.folder),

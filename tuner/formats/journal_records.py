@@ -13,6 +13,7 @@ from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.measurement import Status
 from tunefork.tuner.result import TIE_MARGIN, ModelReport, Result
 from tunefork.tuner.space import Space
+from tunefork.tuner.time_spent import TimeSpent
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +65,7 @@ class End(_Record, tag="end"):
     run: str
     stop_reason: str
     seconds: float
+    time_spent: TimeSpent = msgspec.field(default_factory=TimeSpent)
     rejected: tuple[StoredMeasurement, ...] = ()
     baseline: Config | None = None
     margin: float = TIE_MARGIN
@@ -206,6 +208,7 @@ def _as_result(runs: Sequence[Run]) -> Result | None:
         batch=start.batch,
         stop_reason=end.stop_reason,
         seconds=end.seconds,
+        time_spent=end.time_spent,
         verified=start.verified,
         details=start.details | {"plans": digest(sorted(e.record.fingerprint for e in held))},
         notes=end.notes,

@@ -22,6 +22,7 @@ from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.measurement import Measurement, Status
 from tunefork.tuner.result import ModelReport, Result
 from tunefork.tuner.space import Space
+from tunefork.tuner.time_spent import TimeSpent
 
 FORMAT = "tunefork-result"
 VERSION = 1
@@ -38,6 +39,7 @@ class StoredMeasurement(msgspec.Struct, omit_defaults=True):
     message: str = ""
     compile_ms: float = 0.0
     run_ms: float = 0.0
+    verify_ms: float = 0.0
 
     def __post_init__(self) -> None:
         if self.status != Status.OK:
@@ -51,8 +53,9 @@ class StoredMeasurement(msgspec.Struct, omit_defaults=True):
 def store(m: Measurement) -> StoredMeasurement:
     cost = m.cost if m.ok and (m.cost != m.time_ms or m.cost <= 0) else None
     metrics = {name: value for name, value in m.metrics.items() if math.isfinite(value)}
+    spent = m.compile_ms, m.run_ms, m.verify_ms
     return StoredMeasurement(
-        m.config, m.status, m.time_ms, cost, m.samples, metrics, m.message, m.compile_ms, m.run_ms
+        m.config, m.status, m.time_ms, cost, m.samples, metrics, m.message, *spent
     )
 
 
@@ -61,9 +64,8 @@ def restore(s: StoredMeasurement) -> Measurement:
     time = s.time_ms
     if s.status != Status.OK or cost is None:
         time, cost = None, math.inf
-    return Measurement(
-        s.config, s.status, time, cost, s.samples, s.metrics, s.message, s.compile_ms, s.run_ms
-    )
+    spent = s.compile_ms, s.run_ms, s.verify_ms
+    return Measurement(s.config, s.status, time, cost, s.samples, s.metrics, s.message, *spent)
 
 
 class _StoredResult(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -74,6 +76,7 @@ class _StoredResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     batch: int = 1
     stop_reason: str = ""
     seconds: float = 0.0
+    time_spent: TimeSpent = msgspec.field(default_factory=TimeSpent)
     verified: bool = True
     details: dict[str, Value] = {}
     notes: tuple[str, ...] = ()

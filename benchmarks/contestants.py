@@ -1,0 +1,145 @@
+"""tunefork or Kernel Tuner, tuning the same gemm in a fresh process, watched from outside."""
+
+import os
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+import tunefork
+from tunefork.tuner.arguments import Written, array_of
+from tunefork.tuner.device.discovery import opencl_devices, select
+from tunefork.tuner.device.job import Job
+from tunefork.tuner.formula import Config
+
+
+class Task(msgspec.Struct, frozen=True):
+    size: int
+    space: str
+    indices: list[int]
+    """The part of the space to search."""
+    tuner: str = "tunefork"
+    searcher: str | None = None
+    runs: int | None = None
+    seed: int = 0
+
+
+class Sighting(msgspec.Struct):
+    index: int
+    time_ms: float | None
+    after: float = 0.0
+    """Seconds since the process was started."""
+
+
+def gemm(size: int, space: str) -> tunefork.Problem:
+    return tunefork.kernels.gemm(size, size, size, space=space)
+
+
+def runnable(problem: tunefork.Problem) -> list[int]:
+    """The indices of the configurations within the device's limits."""
+    indices: list[int] = problem.space.find(Job(problem, select()).space.codes).tolist()
+    return indices
+
+
+def watch(task: Task, cache: Path) -> Generator[Sighting, None, None]:
+    """Each measurement as it is made. Closing the iterator ends the process."""
+    caches = {name: str(cache) for name in ("TUNEFORK_CACHE", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
+    environment = os.environ | caches | {"PYOPENCL_NO_CACHE": "1"}
+    command = [sys.executable, "-m", "benchmarks.contestants"]
+    started = time.monotonic()
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:
+        assert process.stdin
+        assert process.stdout
+        try:
+            with process.stdin:
+                process.stdin.write(msgspec.json.encode(task))
+            for line in process.stdout:
+                yield Sighting(*msgspec.json.decode(line), after=time.monotonic() - started)
+            if process.wait():
+                raise SystemExit(f"{task.tuner} failed")
+        finally:
+            process.kill()
+
+
+Report = Callable[[Config, float | None], None]
+
+
+def _tunefork(problem: tunefork.Problem, task: Task, report: Report) -> None:
+    result = tunefork.tune(
+        problem,
+        searcher=task.searcher,
+        # Under a time limit, the default is a search and not a sweep.
+        seconds=3600,
+        runs=task.runs,
+        seed=task.seed,
+        callback=lambda measurement: report(measurement.config, measurement.time_ms),
+    )
+    print(f"  tunefork spent: {result.time_spent}", file=sys.stderr)
+
+
+def _kernel_tuner(problem: tunefork.Problem, task: Task, report: Report) -> None:
+    from constraint import FunctionConstraint
+    from kernel_tuner import tune_kernel
+
+    from benchmarks.kernel_tuner_peer import seeded
+
+    job, space = Job(problem, select()), problem.space
+    device = opencl_devices()[job.device.index]
+    platforms = list(dict.fromkeys(known.platform for known in opencl_devices()))
+    (launch,) = job.planner.fixed_launches
+    constants = "".join(f"#define {name} {value}\n" for name, value in problem.defines.items())
+    (output,) = job.outputs.values()
+    valid = {tuple(config.values()) for config in space}
+
+    def announce(result: dict[str, float]) -> float:
+        report({name: result[name] for name in space.parameters}, result["time"])
+        return 0
+
+    limits = {"max_fevals": len(space)} if task.searcher else {}
+    with seeded(np.random.default_rng(task.seed)), warnings.catch_warnings(action="ignore"):
+        tune_kernel(
+            problem.name,
+            constants + launch.bare_program({}).source,
+            (task.size, task.size),
+            [array_of(a) if isinstance(a, Written) else a for a in problem.arguments],
+            {name: list(values) for name, values in space.parameters.items()},
+            restrictions=[FunctionConstraint(lambda *values: values in valid)],
+            block_size_names=["NDIMC", "MDIMC", "KDIMC"][: 2 + ("KDIMC" in space.parameters)],
+            grid_div_x=["NWG"],
+            grid_div_y=["MWG"],
+            grid_div_z=[],
+            answer=[job.expected[output] if a is output else None for a in problem.arguments],
+            atol=output.atol,
+            lang="OpenCL",
+            platform=platforms.index(device.platform),
+            device=device.platform.get_devices().index(device),
+            strategy=task.searcher,
+            strategy_options=limits,
+            metrics={"announced": announce},
+            quiet=True,
+            **({"iterations": task.runs} if task.runs else {}),
+        )
+
+
+def main() -> None:
+    task = msgspec.json.decode(sys.stdin.read(), type=Task)
+    whole = gemm(task.size, task.space)
+    problem = replace(whole, space=whole.space.subset(np.array(sorted(task.indices))))
+    sightings, sys.stdout = sys.stdout, sys.stderr
+
+    def report(config: Config, time_ms: float | None) -> None:
+        line = [whole.space.index(config), time_ms and float(time_ms)]
+        print(msgspec.json.encode(line).decode(), file=sightings, flush=True)
+
+    {"tunefork": _tunefork, "Kernel Tuner": _kernel_tuner}[task.tuner](problem, task, report)
+
+
+if __name__ == "__main__":
+    main()
