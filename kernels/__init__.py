@@ -8,8 +8,7 @@ from tunefork.kernels.matrix_product import gemm
 from tunefork.kernels.matrix_product_direct import gemm_direct
 from tunefork.kernels.matrix_vector import gemv
 from tunefork.kernels.outer_product import ger
-from tunefork.kernels.padded_transposition import padtranspose
-from tunefork.kernels.padding import pad
+from tunefork.kernels.padding import pad, padtranspose
 from tunefork.kernels.transposition import transpose
 from tunefork.kernels.vector_update import axpy
 

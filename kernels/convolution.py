@@ -7,26 +7,35 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room
 from tunefork.tuner.arguments import Array
 from tunefork.tuner.errors import InputError, require_count
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.space import Space
 
 _LARGEST_FILTER = 33
 # Compilers take minutes over many more multiply-adds than this in a row.
 _MOST_UNROLLED = 2048
 
 
-def space() -> Space:
-    return Space(
-        {
-            **{"WGSX": doubling(8, 64), "WGSY": doubling(2, 16)},
-            **{"WPTX": doubling(1, 8), "WPTY": doubling(1, 8), "VW": doubling(1, 4)},
-            **{"LOCAL": [0, 1], "PAD": [0, 1], "UNROLL": [0, 1]},
-        },
-        ["VW <= WPTX", "WPTX * WPTY <= 32", "PAD <= LOCAL"],
-    )
+RULES = Rules(
+    {
+        **{"WGSX": doubling(8, 64), "WGSY": doubling(2, 16)},
+        **{"WPTX": doubling(1, 8), "WPTY": doubling(1, 8), "VW": doubling(1, 4)},
+        **{"LOCAL": [0, 1], "PAD": [0, 1], "UNROLL": [0, 1]},
+    },
+    ["VW <= WPTX", "WPTX * WPTY <= 32", "PAD <= LOCAL"],
+    default={
+        "WGSX": 32,
+        "WGSY": 2,
+        "WPTX": 1,
+        "WPTY": 4,
+        "VW": 1,
+        "LOCAL": 0,
+        "PAD": 0,
+        "UNROLL": 0,
+    },
+)
 
 
 def conv2d(
@@ -62,7 +71,7 @@ def conv2d(
     return Problem(
         sources("conv2d"),
         "conv2d",
-        space().where(f"{n} % VW == 0 and UNROLL * WPTX * WPTY * {taps} <= {_MOST_UNROLLED}"),
+        RULES.space().where(f"{n} % VW == 0 and UNROLL * WPTX * WPTY * {taps} <= {_MOST_UNROLLED}"),
         [np.int32(m), np.int32(n), image, weights, make.output(m, n, scale=1)],
         global_size=[f"ceil_div({n}, WPTX)", f"ceil_div({m}, WPTY)"],
         local_size=["WGSX", "WGSY"],

@@ -6,22 +6,22 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room
 from tunefork.tuner.arguments import Scratch
 from tunefork.tuner.problem import Launch, Problem
-from tunefork.tuner.space import Space
 
-
-def space() -> Space:
-    return Space(
-        {
-            "WGS1": doubling(32, 1024),
-            "WGS2": doubling(32, 1024),
-            "GROUPS": [128, 512, 2048, 8192],
-            "WPT": doubling(1, 4),
-            "VW": doubling(1, 8),
-        }
-    )
+RULES = Rules(
+    {
+        "WGS1": doubling(32, 1024),
+        "WGS2": doubling(32, 1024),
+        "GROUPS": [128, 512, 2048, 8192],
+        "WPT": doubling(1, 4),
+        "VW": doubling(1, 8),
+    },
+    default={"WGS1": 64, "WGS2": 64, "GROUPS": 2048, "WPT": 4, "VW": 1},
+    plain={"GROUPS": 128, "WPT": 1, "VW": 1},
+)
 
 
 def dot(n: int = 2 * 1024**2, precision: Any = "float32") -> Problem:
@@ -34,7 +34,7 @@ def dot(n: int = 2 * 1024**2, precision: Any = "float32") -> Problem:
     return Problem(
         sources("dot"),
         "dot",
-        space(),
+        RULES.space(),
         [x, y, total],
         launches=[
             Launch("dot_parts", [np.int32(n), x, y, parts], groups="PARTS", local_size="WGS1"),

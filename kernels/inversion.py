@@ -1,6 +1,5 @@
 """invert: the inverses of the diagonal blocks of a triangular matrix."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -8,22 +7,24 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room, round_up
 from tunefork.tuner.arguments import Array, Scratch
 from tunefork.tuner.errors import InputError, require_count
 from tunefork.tuner.problem import Launch, Problem
-from tunefork.tuner.space import Space
 
 _BLOCKS = doubling(8, 256)
 _SMALL = "INTERNAL_BLOCK_SIZE"
 
 
-def space() -> Space:
-    shape = {"TMMWGSX": doubling(4, 16), "TMMWGSY": doubling(4, 16)}
-    return Space(
-        {_SMALL: doubling(8, 32), "LOCALPAD": [0, 1], **shape},
-        [f"max(TMMWGSX, TMMWGSY) <= {_SMALL}"],
-    )
+RULES = Rules(
+    {
+        **{_SMALL: doubling(8, 32), "LOCALPAD": [0, 1]},
+        **{"TMMWGSX": doubling(4, 16), "TMMWGSY": doubling(4, 16)},
+    },
+    [f"max(TMMWGSX, TMMWGSY) <= {_SMALL}"],
+    default={_SMALL: 8, "LOCALPAD": 1, "TMMWGSX": 8, "TMMWGSY": 8},
+)
 
 
 def invert(n: int = 128, precision: Any = "float32", *, block: int = 64) -> Problem:
@@ -40,10 +41,7 @@ def invert(n: int = 128, precision: Any = "float32", *, block: int = 64) -> Prob
     (n,) = require_room("invert", kind, lambda n: ([n * n], [round_up(n, block) * block]), n=n)
     rows = round_up(n, block)
 
-    # A strong diagonal keeps the blocks well conditioned.
-    a = make.values(n, n)
-    a /= math.sqrt(block)
-    np.fill_diagonal(a, 2 * make.values(n))
+    a = make.well_conditioned(n, block)
     inverses = make.output(rows // block, block, block, scale=2)
     known, product = Scratch(rows * block, kind.computed), Scratch(rows * block, kind.computed)
 
@@ -66,7 +64,7 @@ def invert(n: int = 128, precision: Any = "float32", *, block: int = 64) -> Prob
     return Problem(
         sources("invert"),
         "invert",
-        space().where(f"{_SMALL} <= {block}"),
+        RULES.space().where(f"{_SMALL} <= {block}"),
         [a, inverses],
         launches=launches,
         reference=reference,

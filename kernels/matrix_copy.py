@@ -6,16 +6,24 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room, whole_tiles
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.space import Space
 
 _WIDTH, _HEIGHT = "COPY_DIMX * COPY_VW", "COPY_DIMY * COPY_WPT"
 
 
-def space() -> Space:
-    shape = {"COPY_DIMX": doubling(8, 256), "COPY_DIMY": doubling(1, 32)}
-    return Space({**shape, "COPY_WPT": doubling(1, 8), "COPY_VW": doubling(1, 8)})
+RULES = Rules(
+    {
+        **{"COPY_DIMX": doubling(8, 256), "COPY_DIMY": doubling(1, 32)},
+        **{"COPY_WPT": doubling(1, 8), "COPY_VW": doubling(1, 8)},
+    },
+    default={"COPY_DIMX": 8, "COPY_DIMY": 1, "COPY_WPT": 1, "COPY_VW": 1},
+    by_size=[
+        {"COPY_DIMX": 32, "COPY_DIMY": 2, "COPY_WPT": 4, "COPY_VW": 1},
+        {"COPY_DIMX": 8, "COPY_DIMY": 8, "COPY_WPT": 1, "COPY_VW": 1},
+    ],
+)
 
 
 def copy(
@@ -31,7 +39,7 @@ def copy(
     return Problem(
         sources("copy"),
         "copy",
-        whole_tiles("copy", space(), instead="pad", m=(m, _HEIGHT), n=(n, _WIDTH)),
+        whole_tiles("copy", RULES.space(), instead="pad", m=(m, _HEIGHT), n=(n, _WIDTH)),
         [np.int32(n), factor, make.values(m, n), make.output(m, n, scale=abs(alpha))],
         groups=[f"{n} // ({_WIDTH})", f"{m} // ({_HEIGHT})"],
         local_size=["COPY_DIMX", "COPY_DIMY"],

@@ -7,6 +7,7 @@ import numpy as np
 from tunefork.kernels.matrix_product_spaces import (
     LOCAL_NUMBERS,
     PLAIN,
+    RULES,
     SPACES,
     for_precision,
     for_size,
@@ -18,7 +19,7 @@ from tunefork.tuner.arguments import Array
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.problem import Problem
 
-__all__ = ["SPACES", "gemm"]
+__all__ = ["RULES", "SPACES", "gemm"]
 
 
 def gemm(

@@ -6,33 +6,42 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room
 from tunefork.tuner.arguments import Array
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.space import Space
 
+_SHAPES = "MDIMCD", "NDIMCD", "MDIMAD", "NDIMBD"
 _DIVIDE_THE_TILE = [
     "KWID",
     *("MDIMCD * VWMD", "NDIMCD * VWND", "MDIMAD * VWMD", "NDIMBD * VWND"),
     *("MDIMCD * NDIMCD // MDIMAD", "MDIMCD * NDIMCD // NDIMBD"),
 ]
 
+RULES = Rules(
+    {
+        **{"WGD": doubling(8, 128), **dict.fromkeys(_SHAPES, doubling(8, 32))},
+        **{"KWID": [2, 8, 16], "VWMD": doubling(1, 8), "VWND": doubling(1, 8)},
+        **{"PADA": [0, 1], "PADB": [0, 1]},
+    },
+    [f"WGD % ({part}) == 0" for part in _DIVIDE_THE_TILE],
+    default={
+        **{"WGD": 16, **dict.fromkeys(_SHAPES, 8)},
+        **{"KWID": 2, "VWMD": 1, "VWND": 1, "PADA": 1, "PADB": 1},
+    },
+)
 
-def _space(largest_tile: int, unrollings: list[int], pads: list[int], *more: str) -> Space:
-    parameters = {
-        "WGD": doubling(8, largest_tile),
-        **dict.fromkeys(["MDIMCD", "NDIMCD", "MDIMAD", "NDIMBD"], doubling(8, 32)),
-        **{"KWID": unrollings, "VWMD": doubling(1, 8), "VWND": doubling(1, 8)},
-        **{"PADA": pads, "PADB": pads},
-    }
-    return Space(parameters, [*(f"WGD % ({part}) == 0" for part in _DIVIDE_THE_TILE), *more])
+
+def _small() -> Space:
+    return Space(
+        {**RULES.values, "WGD": doubling(8, 32), "KWID": [2], "PADA": [1], "PADB": [1]},
+        [*RULES.constraints, "MDIMAD == MDIMCD", "NDIMBD == NDIMCD"],
+    )
 
 
-SPACES = {
-    "small": lambda: _space(32, [2], [1], "MDIMAD == MDIMCD", "NDIMBD == NDIMCD"),
-    "large": lambda: _space(128, [2, 8, 16], [0, 1]),
-}
+SPACES = {"small": _small, "large": RULES.space}
 
 
 def gemm_direct(

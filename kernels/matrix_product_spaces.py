@@ -1,12 +1,13 @@
-"""The four spaces of gemm."""
+"""The four spaces of gemm, and the rules that they all keep."""
 
 from tunefork.kernels.precision import Precision
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling
-from tunefork.tuner.formula import Formula
+from tunefork.tuner.formula import Config, Formula
 from tunefork.tuner.space import Space
 
 # What the source assumes of each parameter that a space lacks.
-PLAIN = {
+PLAIN: Config = {
     **{"KREG": 1, "KDIMC": 1, "BUFFERS": 1},
     **{"PREFETCH": 0, "READAHEAD": 0, "SNAKE": 0, "BYCOLUMN": 0},
 }
@@ -28,6 +29,42 @@ _WHOLE_SLICES = [
     "KWG % (MDIMC * NDIMC // MDIMA) == 0",
     "KWG % (MDIMC * NDIMC // NDIMB) == 0",
 ]
+
+_DEFAULT: Config = {
+    **{"MWG": 16, "NWG": 16, "KWG": 16, **dict.fromkeys(_SHAPES, 8), "KWI": 2},
+    **{"VWM": 1, "VWN": 1, "STRM": 0, "STRN": 1, "SA": 1, "SB": 1, "GEMMK": 0, **PLAIN},
+}
+RULES = Rules(
+    {
+        **{"MWG": doubling(8, 128), "NWG": doubling(8, 128), "KWG": doubling(1, 64)},
+        **dict.fromkeys(_SHAPES, doubling(2, 32)),
+        **{"KWI": doubling(1, 16), "VWM": doubling(1, 8), "VWN": doubling(1, 8)},
+        **{name: [0, 1] for name in ("STRM", "STRN", "SA", "SB", "GEMMK")},
+        **{"KREG": doubling(1, 16), "KDIMC": doubling(1, 4), "BUFFERS": [1, 2]},
+        **{"PREFETCH": [0, 1, 2], "READAHEAD": [0, 1], "SNAKE": [0, 1], "BYCOLUMN": [0, 1]},
+    },
+    [
+        *_WHOLE_SHARES,
+        "KWG % (KDIMC * KWI) == 0",
+        "GEMMK == 1 or KREG == 1",
+        "GEMMK == 0 or SA + SB == 0",
+        "PREFETCH == 0 or SA + SB == 2",
+        "MDIMC * NDIMC * KDIMC >= max(MDIMA, NDIMB)",
+        "GEMMK == 1 or KWG % (MDIMC * NDIMC * KDIMC // MDIMA) == 0",
+        "GEMMK == 1 or KWG % (MDIMC * NDIMC * KDIMC // NDIMB) == 0",
+    ],
+    default=_DEFAULT,
+    by_size=[
+        _DEFAULT | {"MWG": 32, "NWG": 32},
+        _DEFAULT,
+        _DEFAULT
+        | {"MWG": 8, "NWG": 8, "KWG": 1, "KWI": 1, "STRN": 0, "SA": 0, "SB": 0, "GEMMK": 1},
+    ],
+    plain={"GEMMK": 0, **PLAIN},
+    # What `fast` lacks, and what `registers` and today's CLBlast do.
+    optional=[{"GEMMK", "KREG"}, PLAIN.keys() - {"KREG"}],
+    tiles={"m": "MWG", "n": "NWG", "k": "KWG * KREG"},
+)
 
 
 def _staged(
@@ -94,8 +131,7 @@ def for_precision(space: Space, kind: Precision) -> Space:
     return (
         space.where(f"VWM * {size} == 16")
         .where(f"MWG * NWG // (MDIMC * NDIMC) * {size} <= 512")
-        # NVIDIA's driver keeps a few bytes of its 48 KiB.
-        .where(f"({LOCAL_NUMBERS}) * {size} < 48 * 1024")
+        .where(f"({LOCAL_NUMBERS}) * {size} <= 48 * 1024")
     )
 
 

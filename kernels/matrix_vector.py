@@ -6,30 +6,36 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room
 from tunefork.tuner.arguments import Argument, Array
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Value
 from tunefork.tuner.problem import Launch, Problem
-from tunefork.tuner.space import Space
 
-SPACES = {
-    "general": lambda: Space(
+RULES = {
+    "general": Rules(
         {"WGS1": doubling(32, 256), "WPT1": doubling(1, 4), "SPLIT1": doubling(1, 256)},
         ["SPLIT1 <= WGS1"],
+        default={"WGS1": 64, "WPT1": 1, "SPLIT1": 32},
+        plain={"SPLIT1": 1},
     ),
-    "fast": lambda: Space(
+    "fast": Rules(
         {
             **{"WGS2": doubling(16, 256), "WPT2": doubling(1, 4), "VW2": doubling(1, 8)},
             **{"SPLIT2": doubling(1, 256), "UNROLL2": doubling(1, 4)},
         },
         ["SPLIT2 <= WGS2"],
+        default={"WGS2": 64, "WPT2": 1, "VW2": 1, "SPLIT2": 32, "UNROLL2": 4},
+        plain={"SPLIT2": 1, "UNROLL2": 1},
     ),
-    "fast_rot": lambda: Space(
+    "fast_rot": Rules(
         {"WGS3": doubling(16, 128), "WPT3": doubling(1, 32), "VW3": doubling(1, 8)},
         ["VW3 <= WPT3"],
+        default={"WGS3": 32, "WPT3": 16, "VW3": 1},
     ),
 }
+SPACES = {variant: rules.space for variant, rules in RULES.items()}
 
 # What the source calls each variant's parameters.
 _DEFINES: dict[str, dict[str, Value]] = {

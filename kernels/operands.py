@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.kernels.precision import Precision
+from tunefork.kernels.sizes import dataless
 from tunefork.tuner.arguments import Array, InOut, Output
 from tunefork.tuner.errors import InputError
 
@@ -50,7 +51,7 @@ class Operands:
     def rows_and_vector(self, m: int, n: int) -> tuple[Array, Array]:
         """Factors of m sums, each small enough to show a single term once it is stored."""
         rows, vector = self.factors(m, n, terms=n), self.factors(n, terms=n)
-        if self.kind.stored == np.float16:
+        if self.kind.stored == np.float16 and not dataless.get():
             sums = self.widen(rows) @ self.widen(vector)
             for row in np.flatnonzero(abs(sums) > _LARGEST_HALF_SUM):
                 excess = np.maximum(self.widen(rows[row]) * vector * np.sign(sums[row]), 0)
@@ -58,13 +59,21 @@ class Operands:
                 rows[row, np.flatnonzero(excess[:count])] *= -1
         return rows, vector
 
+    def well_conditioned(self, n: int, block: int) -> Array:
+        """A matrix whose diagonal outweighs the rest of each diagonal block."""
+        matrix = self.values(n, n)
+        if not dataless.get():
+            matrix /= math.sqrt(block)
+            np.fill_diagonal(matrix, 2 * self.values(n))
+        return matrix
+
     def widen(self, array: Array) -> Array:
         """In the type that the kernel computes in."""
         return array.astype(self.kind.computed, copy=False)
 
     def output(self, *shape: int, scale: float) -> Output:
         """`scale` is the magnitude of the terms that could cancel in an element."""
-        return Output(np.zeros(shape, self.kind.stored), None, **self._tolerances(scale))
+        return Output(self._zeros(shape), None, **self._tolerances(scale))
 
     def in_out(self, *shape: int, scale: float) -> InOut:
         return InOut(self.values(*shape), None, **self._tolerances(scale))
@@ -77,8 +86,15 @@ class Operands:
             "atol": rounding * float(scale) + float(stored.smallest_normal),
         }
 
+    def _zeros(self, shape: tuple[int, ...]) -> Array:
+        if dataless.get():
+            return np.broadcast_to(np.zeros((), self.kind.stored), shape)
+        return np.zeros(shape, self.kind.stored)
+
     def _draw(self, shape: tuple[int, ...], bits: int) -> Array:
         """Odd multiples of 2 ** -bits."""
+        if dataless.get():
+            return self._zeros(shape)
         computed, steps = self.kind.computed, 1 << (bits - 2)
         lanes = 2 if computed.kind == "c" else 1
         whole = self._rng.integers(-steps, steps, (*shape, lanes), np.min_scalar_type(-steps))

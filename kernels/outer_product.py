@@ -6,14 +6,20 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.space import Space
 
-
-def space() -> Space:
-    shape = {"WGS1": doubling(4, 512), "WGS2": doubling(1, 256)}
-    return Space({**shape, "WPT": doubling(1, 4), "VW": doubling(1, 4)})
+RULES = Rules(
+    {
+        "WGS1": doubling(4, 512),
+        "WGS2": doubling(1, 256),
+        "WPT": doubling(1, 4),
+        "VW": doubling(1, 4),
+    },
+    default={"WGS1": 32, "WGS2": 2, "WPT": 2, "VW": 1},
+    plain={"VW": 1},
+)
 
 
 def ger(
@@ -30,7 +36,7 @@ def ger(
     return Problem(
         sources("ger"),
         "ger",
-        space().where(f"{n} % VW == 0"),
+        RULES.space().where(f"{n} % VW == 0"),
         [np.int32(m), np.int32(n), factor, make.values(m), make.values(n), a],
         groups=[f"ceil_div({n}, WGS1 * WPT * VW)", f"ceil_div({m}, WGS2 * WPT)"],
         local_size=["WGS1", "WGS2"],

@@ -1,20 +1,29 @@
-"""pad: a scaled copy of a matrix, into a larger one that is otherwise zero."""
+"""pad and padtranspose: a scaled matrix or its transpose, in a larger one of zeros."""
 
 from typing import Any
 
 import numpy as np
 
 from tunefork.kernels.operands import Operands
-from tunefork.kernels.precision import Precision, sources
+from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room, round_up
 from tunefork.tuner.arguments import Array
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.space import Space
 
+PAD_RULES = Rules(
+    {
+        **{"PAD_DIMX": doubling(8, 32), "PAD_DIMY": doubling(8, 32)},
+        **{"PAD_WPTX": doubling(1, 4), "PAD_WPTY": doubling(1, 4)},
+    },
+    default={"PAD_DIMX": 8, "PAD_DIMY": 8, "PAD_WPTX": 2, "PAD_WPTY": 2},
+)
+PADTRANSPOSE_RULES = Rules(
+    {"PADTRA_TILE": doubling(8, 64), "PADTRA_WPT": doubling(1, 16), "PADTRA_PAD": [0, 1]},
+    default={"PADTRA_TILE": 8, "PADTRA_WPT": 2, "PADTRA_PAD": 1},
+)
 
-def space() -> Space:
-    shape = {"PAD_DIMX": doubling(8, 32), "PAD_DIMY": doubling(8, 32)}
-    return Space({**shape, "PAD_WPTX": doubling(1, 4), "PAD_WPTY": doubling(1, 4)})
+_SIDE = "PADTRA_TILE * PADTRA_WPT"
 
 
 def pad(
@@ -29,34 +38,58 @@ def pad(
 
     The sides of B are m and n, each rounded up to a `multiple`.
     """
+    return _padded(m, n, precision, multiple, alpha, transposed=False)
+
+
+def padtranspose(
+    m: int = 1024,
+    n: int = 1024,
+    precision: Any = "float32",
+    *,
+    multiple: int = 64,
+    alpha: complex = 2.0,
+) -> Problem:
+    """B ← αAᵀ, padded with zeros
+
+    The sides of B are n and m, each rounded up to a `multiple`.
+    """
+    return _padded(m, n, precision, multiple, alpha, transposed=True)
+
+
+def _padded(
+    m: int, n: int, precision: Any, multiple: int, alpha: complex, *, transposed: bool
+) -> Problem:
+    name, rules = ("padtranspose", PADTRANSPOSE_RULES) if transposed else ("pad", PAD_RULES)
     make = Operands(precision)
     kind, factor = make.kind, make.scalar("alpha", alpha)
-    m, n, rows, columns = sides = padded_sides("pad", kind, m, n, multiple)
-    b = make.output(rows, columns, scale=abs(alpha))
+    m, n, multiple = require_room(name, kind, _elements, m=m, n=n, multiple=multiple)
+    rows, columns = round_up(m, multiple), round_up(n, multiple)
+    b = make.output(*((columns, rows) if transposed else (rows, columns)), scale=abs(alpha))
+    if transposed:
+        shape, tile = ["PADTRA_TILE", "PADTRA_TILE"], [_SIDE, _SIDE]
+        local_memory = f"{kind.computed.itemsize} * {_SIDE} * ({_SIDE} + PADTRA_PAD)"
+    else:
+        shape, tile = ["PAD_DIMX", "PAD_DIMY"], ["PAD_DIMX * PAD_WPTX", "PAD_DIMY * PAD_WPTY"]
+        local_memory = "0"
 
     def reference(*arguments: Array) -> None:
         *_, alpha, a, b = arguments
-        b[:m, :n] = alpha * make.widen(a)
+        (b.T if transposed else b)[:m, :n] = alpha * make.widen(a)
 
     return Problem(
-        sources("pad"),
-        "pad",
-        space(),
-        [*map(np.int32, sides), factor, make.values(m, n), b],
-        global_size=[f"ceil_div({columns}, PAD_WPTX)", f"ceil_div({rows}, PAD_WPTY)"],
-        local_size=["PAD_DIMX", "PAD_DIMY"],
+        sources(name),
+        name,
+        rules.space(),
+        [*map(np.int32, (m, n, rows, columns)), factor, make.values(m, n), b],
+        groups=[f"ceil_div({columns}, {tile[0]})", f"ceil_div({rows}, {tile[1]})"],
+        local_size=shape,
         reference=reference,
         defines=kind.defines,
+        local_memory=local_memory,
         bytes=2 * m * n * kind.stored.itemsize,
-        details={"m": m, "n": n, "multiple": int(multiple), **kind.details},
+        details={"m": m, "n": n, "multiple": multiple, **kind.details},
     )
 
 
-def padded_sides(family: str, kind: Precision, m: int, n: int, multiple: int) -> list[int]:
-    """The sides before padding and after, if there is room for both matrices."""
-
-    def elements(m: int, n: int, multiple: int) -> tuple[list[int], list[int]]:
-        return [m * n], [round_up(m, multiple) * round_up(n, multiple)]
-
-    m, n, multiple = require_room(family, kind, elements, m=m, n=n, multiple=multiple)
-    return [m, n, round_up(m, multiple), round_up(n, multiple)]
+def _elements(m: int, n: int, multiple: int) -> tuple[list[int], list[int]]:
+    return [m * n], [round_up(m, multiple) * round_up(n, multiple)]

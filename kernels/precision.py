@@ -1,5 +1,6 @@
 """The five precisions, and what a kernel's definition needs to know of each."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,17 @@ from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Value
 
 _CODES = {"float16": 16, "float32": 32, "float64": 64, "complex64": 3232, "complex128": 6464}
+_SPELLINGS = {
+    spelling: name
+    for name, others in {
+        "float16": "half fp16 f16",
+        "float32": "single fp32 f32",
+        "float64": "double fp64 f64",
+        "complex64": "complexsingle singlecomplex csingle",
+        "complex128": "complexdouble doublecomplex cdouble",
+    }.items()
+    for spelling in [name, str(_CODES[name]), *others.split()]
+}
 
 
 @dataclass(frozen=True)
@@ -18,11 +30,8 @@ class Precision:
 
     @classmethod
     def of(cls, given: Any) -> "Precision":
-        """From a name, a NumPy dtype, or one of CLBlast's codes."""
-        name = {str(code): name for name, code in _CODES.items()}.get(str(given), given)
-        if isinstance(name, np.dtype) or (isinstance(name, type) and issubclass(name, np.generic)):
-            name = np.dtype(name).name
-        if not isinstance(name, str) or name not in _CODES:
+        """From a name such as "float32" or "single", a NumPy dtype, or one of CLBlast's codes."""
+        if (name := precision_name(given)) not in _CODES:
             raise InputError(unknown("precision", given, _CODES))
         return cls(np.dtype(name))
 
@@ -49,6 +58,14 @@ class Precision:
             raise InputError(f"{value} is complex, but the precision is {self.stored}")
         scalar: np.generic = self.computed.type(value)
         return scalar
+
+
+def precision_name(given: Any) -> str:
+    """NumPy's name for a precision, or else `given` as text. "float" could mean either of two."""
+    if isinstance(given, type) and given in np.sctypeDict.values():
+        given = np.dtype(given)
+    text = given.name if isinstance(given, np.dtype) else str(given).strip()
+    return _SPELLINGS.get(re.sub(r"[-_ ]", "", text.lower()), text)
 
 
 def sources(family: str) -> list[Path]:

@@ -23,6 +23,7 @@ _HOST_COPIES = 4
 _ALWAYS_FITS_BYTES = 32 << 20
 
 _intended: ContextVar[Device | None] = ContextVar("intended", default=None)
+dataless: ContextVar[bool] = ContextVar("dataless", default=False)
 
 
 def doubling(first: int, last: int) -> list[int]:
@@ -41,6 +42,16 @@ def meant_for(device: Device) -> Iterator[None]:
         yield
     finally:
         _intended.reset(token)
+
+
+@contextmanager
+def without_data() -> Iterator[None]:
+    """Make problems whose arrays have shapes but take no memory: to plan with, not to tune."""
+    token = dataless.set(True)
+    try:
+        yield
+    finally:
+        dataless.reset(token)
 
 
 def require_room(family: str, kind: Precision, elements: Elements, **sizes: int) -> list[int]:
@@ -83,7 +94,7 @@ def _obstacle(kind: Precision, read: Sequence[int], written: Sequence[int]) -> s
         return f"an array may have up to {MAX_ELEMENTS:,} elements"
     # What is written is kept three times: as it starts, as it ends, and as it should end.
     on_device = (total + 2 * sum(written)) * kind.stored.itemsize
-    if on_device <= _ALWAYS_FITS_BYTES:
+    if on_device <= _ALWAYS_FITS_BYTES or dataless.get():
         return None
     intended = _intended.get()
     shortages = [

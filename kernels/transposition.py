@@ -6,25 +6,28 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room, whole_tiles
+from tunefork.tuner.formula import Config
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.space import Space
 
 _SIDE = "TRA_DIM * TRA_WPT"
+_PLAIN: Config = {"TRA_VW": 1, "TRA_BAND": 1}
 
-
-def space() -> Space:
-    return Space(
-        {
-            "TRA_DIM": doubling(4, 64),
-            "TRA_WPT": doubling(1, 16),
-            "TRA_PAD": [0, 1],
-            "TRA_SHUFFLE": [0, 1],
-            "TRA_VW": doubling(1, 8),
-            "TRA_BAND": [1, 4, 16, 64, 256],
-        },
-        ["TRA_VW <= TRA_WPT"],
-    )
+RULES = Rules(
+    {
+        "TRA_DIM": doubling(4, 64),
+        "TRA_WPT": doubling(1, 16),
+        "TRA_PAD": [0, 1],
+        "TRA_SHUFFLE": [0, 1],
+        "TRA_VW": doubling(1, 8),
+        "TRA_BAND": [1, 4, 16, 64, 256],
+    },
+    ["TRA_VW <= TRA_WPT"],
+    default={"TRA_DIM": 4, "TRA_WPT": 1, "TRA_PAD": 1, "TRA_SHUFFLE": 0, **_PLAIN},
+    by_size=[{"TRA_DIM": 8, "TRA_WPT": 2, "TRA_PAD": 1, "TRA_SHUFFLE": 0, **_PLAIN}],
+    plain=_PLAIN,
+)
 
 
 def transpose(
@@ -40,7 +43,7 @@ def transpose(
     return Problem(
         sources("transpose"),
         "transpose",
-        whole_tiles("transpose", space(), instead="padtranspose", m=(m, _SIDE), n=(n, _SIDE)),
+        whole_tiles("transpose", RULES.space(), instead="padtranspose", m=(m, _SIDE), n=(n, _SIDE)),
         [np.int32(m), np.int32(n), factor, make.values(m, n), make.output(n, m, scale=abs(alpha))],
         groups=[f"{m * n} // ({_SIDE} * {_SIDE})", 1],
         local_size=["TRA_DIM", "TRA_DIM"],

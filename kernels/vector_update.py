@@ -6,13 +6,14 @@ import numpy as np
 
 from tunefork.kernels.operands import Operands
 from tunefork.kernels.precision import sources
+from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import doubling, require_room
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.space import Space
 
-
-def space() -> Space:
-    return Space({"WGS": doubling(64, 2048), "WPT": doubling(1, 8), "VW": doubling(1, 8)})
+RULES = Rules(
+    {"WGS": doubling(64, 2048), "WPT": doubling(1, 8), "VW": doubling(1, 8)},
+    default={"WGS": 64, "WPT": 4, "VW": 1},
+)
 
 
 def axpy(n: int = 4096 * 1024, precision: Any = "float32", *, alpha: complex = 2.0) -> Problem:
@@ -23,7 +24,7 @@ def axpy(n: int = 4096 * 1024, precision: Any = "float32", *, alpha: complex = 2
     return Problem(
         sources("axpy"),
         "axpy",
-        space(),
+        RULES.space(),
         [np.int32(n), factor, make.values(n), make.in_out(n, scale=abs(alpha) + 1)],
         groups=[f"ceil_div({n}, WGS * WPT * VW)"],
         local_size=["WGS"],

@@ -1,0 +1,57 @@
+"""What a kernel's parameters may be, for sets that come from a person and not from a search."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.formula import Config, Formula, Value, describe_config
+from tunefork.tuner.space import Space
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """The complete parameters of one kernel. It is right with every set that keeps these rules."""
+
+    values: Mapping[str, Sequence[int]]
+    constraints: Sequence[str] = ()
+    _: KW_ONLY
+    default: Config
+    """Fits 64 work-items a group, 16 KiB of local memory and the family's smallest size."""
+    by_size: Sequence[Config] = ()
+    """Defaults for when the size is known: the first that fits it."""
+    plain: Config = field(default_factory=dict)
+    """The parameters that CLBlast lacks, at the values that come closest to its kernel."""
+    optional: Sequence[Collection[str]] = ()
+    """Parts of `plain` that may be left out together. So may the whole of it."""
+    tiles: Mapping[str, str] = field(default_factory=dict)
+    """By size, what must divide it. Needed only where `values` reach beyond the spaces."""
+
+    def space(self) -> Space:
+        return Space(self.values, self.constraints)
+
+    def allows_leaving_out(self, names: Collection[str]) -> bool:
+        return set(names) in [set(), set(self.plain), *map(set, self.optional)]
+
+    def complete(self, given: Mapping[str, Value]) -> Config:
+        """`given` with what it may leave out, or an error that names the rule it breaks."""
+        missing = [name for name in self.values if name not in given]
+        if not self.allows_leaving_out(missing):
+            raise InputError(self.explain_missing(missing))
+        config: Config = {}
+        for name, values in self.values.items():
+            if (value := given[name] if name in given else self.plain[name]) not in values:
+                raise InputError(f"{name}={value!r} is not one of {list(values)}")
+            config[name] = int(value)
+        for constraint in self.constraints:
+            if not (formula := Formula(constraint, self.values, "the constraint"))(config):
+                involved = describe_config({name: config[name] for name in formula.names})
+                raise InputError(f"{involved} breaks {formula.label}")
+        return config
+
+    def explain_missing(self, missing: Sequence[str]) -> str:
+        if needed := [name for name in missing if name not in self.plain]:
+            return f"the parameters lack {', '.join(needed)}"
+        return (
+            f"the parameters lack {', '.join(missing)}; give them all, or only CLBlast's, "
+            f"which are without {', '.join(self.plain)}"
+        )
