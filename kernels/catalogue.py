@@ -36,6 +36,10 @@ class Family:
     arrays: Sequence[Axes]
 
     @property
+    def name(self) -> str:
+        return self.define.__name__
+
+    @property
     def summary(self) -> str:
         return (inspect.getdoc(self.define) or "").partition("\n")[0]
 
@@ -77,7 +81,7 @@ class Family:
                 raise InputError(unknown("size", name, self.sizes))
         for setting, choice in ("variant", variant), ("space", space):
             if choice and not self.choices(setting):
-                raise InputError(f"{self.define.__name__} has no choice of {setting}")
+                raise InputError(f"{self.name} has no choice of {setting}")
         chosen = {"precision": precision, "variant": variant, "space": space}
         made = self.define(**sizes, **{name: value for name, value in chosen.items() if value})
         return made if isinstance(made, list) else [made]

@@ -1,5 +1,6 @@
 """conv2d: the convolution of an image with a small filter."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,13 @@ def conv2d(
     n: int = 4096,
     precision: Any = "float32",
     *,
-    filter_size: int | tuple[int, int] = 7,
+    filter_size: int | tuple[int, int] | str = 7,
 ) -> Problem:
     """2-D convolution with an m×n output
 
-    `filter_size` is the filter's side, or its rows and columns. The image is larger than the
-    output by one less. Vector widths that do not divide n are left out of the space.
+    `filter_size` is the filter's side, or its rows and columns: (3, 5) or "3x5". The image is
+    larger than the output by one less. Vector widths that do not divide n are left out of the
+    space.
     """
     make = Operands(precision)
     kind = make.kind
@@ -84,6 +86,8 @@ def conv2d(
 
 
 def _filter_shape(size: Any) -> tuple[int, int]:
+    if isinstance(size, str) and (match := re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", size)):
+        size = int(match[1]), int(match[2])
     sides = size if isinstance(size, list | tuple) and len(size) == 2 else (size, size)
     for side in sides:
         require_count("filter_size", side, optional=False)

@@ -63,7 +63,7 @@ RULES = Rules(
     plain={"GEMMK": 0, **PLAIN},
     # What `fast` lacks, and what `registers` and today's CLBlast do.
     optional=[{"GEMMK", "KREG"}, PLAIN.keys() - {"KREG"}],
-    tiles={"m": "MWG", "n": "NWG", "k": "KWG * KREG"},
+    tiles={"m": ["MWG"], "n": ["NWG"], "k": ["KWG", "KREG"]},
 )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
-from tunefork.tuner.errors import InputError
+from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Config, Formula, Value, describe_config
 from tunefork.tuner.space import Space
 
@@ -23,20 +23,20 @@ class Rules:
     """The parameters that CLBlast lacks, at the values that come closest to its kernel."""
     optional: Sequence[Collection[str]] = ()
     """Parts of `plain` that may be left out together. So may the whole of it."""
-    tiles: Mapping[str, str] = field(default_factory=dict)
-    """By size, what must divide it. Needed only where `values` reach beyond the spaces."""
+    tiles: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By size, the factors of what must divide it; only where `values` reach beyond the spaces."""
 
     def space(self) -> Space:
         return Space(self.values, self.constraints)
 
-    def allows_leaving_out(self, names: Collection[str]) -> bool:
-        return set(names) in [set(), set(self.plain), *map(set, self.optional)]
-
     def complete(self, given: Mapping[str, Value]) -> Config:
         """`given` with what it may leave out, or an error that names the rule it breaks."""
+        for name in given:
+            if name not in self.values:
+                raise InputError(unknown("parameter", name, self.values))
         missing = [name for name in self.values if name not in given]
-        if not self.allows_leaving_out(missing):
-            raise InputError(self.explain_missing(missing))
+        if set(missing) not in [set(), set(self.plain), *map(set, self.optional)]:
+            raise InputError(self._explain(missing))
         config: Config = {}
         for name, values in self.values.items():
             if (value := given[name] if name in given else self.plain[name]) not in values:
@@ -48,7 +48,7 @@ class Rules:
                 raise InputError(f"{involved} breaks {formula.label}")
         return config
 
-    def explain_missing(self, missing: Sequence[str]) -> str:
+    def _explain(self, missing: Sequence[str]) -> str:
         if needed := [name for name in missing if name not in self.plain]:
             return f"the parameters lack {', '.join(needed)}"
         return (

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from tunefork.kernels.catalogue import FAMILIES, Family
@@ -25,19 +25,18 @@ class Variant:
     choice: Mapping[str, str]
     """What tells the family's function to make this one, at any size that it can take."""
 
+    @property
+    def files(self) -> list[Path]:
+        return sources(self.family.name)
+
     def outline(self, precision: str, settings: Mapping[str, Any] | None) -> Problem:
         """The problem with arrays that take no memory; with no settings, at a roomy size."""
         if settings is None:
             settings = {name: size for name, size in _ROOMY.items() if name in self.family.settings}
-        return _outline(self, precision, tuple(settings.items()))
-
-
-@lru_cache(maxsize=64)
-def _outline(variant: Variant, precision: str, settings: tuple[tuple[str, Any], ...]) -> Problem:
-    with without_data():
-        problem = variant.family.define(precision=precision, **dict(settings), **variant.choice)
-    assert isinstance(problem, Problem)
-    return problem
+        with without_data():
+            problem = self.family.define(precision=precision, **settings, **self.choice)
+        assert isinstance(problem, Problem)
+        return problem
 
 
 def _variants_of(name: str, family: Family) -> list[Variant]:
@@ -71,5 +70,5 @@ def variants_named(name: str) -> list[Variant]:
 def variant_of(problem: Problem) -> Variant | None:
     """None for a user's own problem, whatever its name."""
     variant = VARIANTS.get(problem.name)
-    ours = variant and problem.source == sources(variant.family.define.__name__)
+    ours = variant and problem.source == variant.files
     return variant if ours and not problem.options and "precision" in problem.details else None

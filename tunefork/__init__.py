@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tunefork import kernels, models, searchers
     from tunefork.api import run, tune
     from tunefork.comparison import compare
+    from tunefork.database import override_parameters, retrieve_parameters
     from tunefork.models.prediction import Prediction
     from tunefork.searchers.conformance import check_searcher
     from tunefork.tuner.arguments import InOut, Local, Output, Scalar, Scratch
@@ -53,6 +54,8 @@ __all__ = [
     "kernels",
     "load",
     "models",
+    "override_parameters",
+    "retrieve_parameters",
     "run",
     "searchers",
     "tune",
@@ -62,6 +65,7 @@ _PACKAGES = ("kernels", "models", "searchers")
 _NAMES_BY_MODULE = {
     "api": ("run", "tune"),
     "comparison": ("compare",),
+    "database": ("override_parameters", "retrieve_parameters"),
     "models.prediction": ("Prediction",),
     "searchers.conformance": ("check_searcher",),
     "tuner.arguments": ("InOut", "Local", "Output", "Scalar", "Scratch"),

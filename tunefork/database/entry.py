@@ -1,0 +1,47 @@
+"""One record of the database."""
+
+import math
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import msgspec
+
+from tunefork.tuner.formula import Config
+from tunefork.tuner.source import define_line
+
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A winner, or an override: that has no time, and holds for every driver and size."""
+
+    kernel: str
+    source: str
+    """A hash of the text that was compiled, and of the compiler's options."""
+    precision: str
+    device: str
+    kind: str
+    platform: str
+    driver: str = ""
+    size: Config = {}
+    workload: str = ""
+    """For a user's problem, a hash of all else that makes its times differ from another's."""
+    cache: Literal["warm", "cold", ""] = ""
+    parameters: Config
+    time_ms: float | None = None
+    stored_at: _Moment = msgspec.field(default_factory=lambda: datetime.now(UTC))
+
+    def __post_init__(self) -> None:
+        for name, value in self.parameters.items():
+            define_line(name, value)
+        if self.time_ms is None:
+            if self.driver or self.size or self.workload or self.cache:
+                raise ValueError(
+                    "a winner needs its time_ms, and an override has no size or driver"
+                )
+        elif not (0 < self.time_ms < math.inf and self.cache):
+            raise ValueError("a winner needs a time above zero, and a cache that is warm or cold")
+
+    @property
+    def is_override(self) -> bool:
+        return self.time_ms is None

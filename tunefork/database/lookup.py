@@ -1,0 +1,190 @@
+"""Finding the parameters to use."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from enum import IntEnum
+from typing import Any
+
+from tunefork.database import exchange, memory, storage
+from tunefork.database.entry import Entry
+from tunefork.database.naming import device_of, subjects_of
+from tunefork.database.size import distance, volume
+from tunefork.database.subjects import Library, Subject
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.errors import InputError, TuningError
+from tunefork.tuner.formula import Config, Value, describe_config
+from tunefork.tuner.problem import Problem
+
+logger = logging.getLogger(__name__)
+
+
+class NothingStored(TuningError):
+    """No layer has parameters for this kernel, size and device."""
+
+
+class Parameters(dict[str, Value]):
+    """A dict of parameters that can tell where they came from."""
+
+    origin: str
+    """"override", "this size", "nearest size", "largest size", "like device" or "default"."""
+    explanation: str
+
+
+class _Layer(IntEnum):
+    OVERRIDE = 0
+    STORED_OVERRIDE = 1
+    THIS_DEVICE = 2
+    OTHER_DRIVER = 3
+    SAME_MAKER = 4
+    DEFAULT = 5
+
+
+@dataclass(frozen=True)
+class Found:
+    subject: Subject
+    config: Config
+    origin: str
+    explanation: str
+    rank: tuple[float, ...]
+    """The least is the best, also between the variants of a family."""
+
+
+def retrieve_parameters(
+    kernel: str | Problem, precision: Any = None, device: object = None, *, size: Any = None
+) -> Parameters:
+    """The complete parameters of a kernel, as a dict whose `origin` says where they are from.
+
+    It takes the first that is valid here of: an override, the winner for this size, that for the
+    nearest size, that of a like device, and a built-in kernel's safe default.
+
+    Args:
+        kernel: A built-in family by our name or CLBlast's, "clblast:Xgemm" and so on for the real
+            library, or a `Problem`, or the name of one that was stored.
+        precision: Such as "float32", `np.float32`, "single" or 32. A `Problem` has its own.
+        device: An index, part of a name, or a pyopencl device, context or queue.
+        size: Such as `{"m": 64, "n": 512}`, `(64, 512)`, or one number for every side. With none,
+            the largest size that was tuned is taken.
+    """
+    subjects = subjects_of(kernel, precision, size)
+    found = find(subjects, device_of(device))
+    in_order = sorted(found, key=lambda one: subjects.index(one.subject))
+    parameters = Parameters(item for one in in_order for item in one.config.items())
+    parameters.origin = found[0].origin
+    parameters.explanation = "\n".join(f"{one.subject.name}: {one.explanation}" for one in found)
+    return parameters
+
+
+def find(subjects: Sequence[Subject], device: Device) -> list[Found]:
+    """Parameters for each of a family's variants; first, for the one to launch."""
+    rankings = [_first_choices(subject, device) for subject in subjects]
+    return [ranking[0] for ranking in sorted(rankings, key=lambda r: [one.rank for one in r])]
+
+
+def _first_choices(subject: Subject, device: Device) -> list[Found]:
+    """Down to the first that is no override, which ranks variants that were overridden together."""
+    choices = []
+    for found in _usable(subject, device):
+        choices.append(found)
+        if found.origin != "override":
+            break
+    if choices:
+        return choices
+    where = f"{subject.name} in {subject.precision} on {device.name}"
+    if subject.defaults:
+        raise NothingStored(f"no parameters of {where} fit, not even the default")
+    if isinstance(subject, Library):
+        raise NothingStored(
+            f"nothing is stored for {where}. CLBlast's kernels have no default here: without "
+            "parameters from you, the library uses those that it was built with"
+        )
+    raise NothingStored(
+        f"nothing is stored for {where} that is valid for this source and size; tune it with "
+        "store=True, or give parameters to override_parameters"
+    )
+
+
+def _usable(subject: Subject, device: Device) -> Iterator[Found]:
+    passed_over = ""
+    for rank, entry, whose in sorted(_candidates(subject, device), key=lambda each: each[0]):
+        try:
+            config = subject.complete(entry.parameters)
+            if entry.source != subject.source(config):
+                continue
+            subject.require_fit(config, device)
+        except InputError as error:
+            if entry.is_override:
+                passed_over = f"; the override was passed over, since {error}"
+                logger.warning("%s: the override does not apply: %s", subject.name, error)
+            continue
+        origin = _origin(subject, entry, _Layer(int(rank[0])))
+        yield Found(subject, config, origin, _describe(entry, whose) + passed_over, rank)
+    for config in subject.defaults:
+        try:
+            subject.require_fit(config, device)
+        except InputError:
+            continue
+        explanation = f"the safe default{passed_over}"
+        yield Found(subject, subject.complete(config), "default", explanation, (_Layer.DEFAULT,))
+
+
+def _candidates(subject: Subject, device: Device) -> Iterator[tuple[tuple[float, ...], Entry, str]]:
+    layers = {
+        "this process's": memory.overrides(),
+        "the stored": storage.entries(subject.name),
+        "the shipped": exchange.shipped(),
+    }
+    related = [
+        (layer, entry, whose)
+        for whose, entries in layers.items()
+        for entry in entries
+        if (entry.kernel, entry.precision) == (subject.name, subject.precision)
+        and (layer := _layer(entry, device, stored=whose != "this process's")) is not None
+    ]
+    # Times with a cold cache and a warm one cannot be compared, so the user's last choice counts.
+    timed = [e for _, e, whose in related if e.cache and whose == "the stored"]
+    cache = max(timed, key=lambda entry: entry.stored_at).cache if timed else "warm"
+    for layer, entry, whose in related:
+        if entry.time_ms is None:
+            yield (layer, -entry.stored_at.timestamp()), entry, whose
+            continue
+        rank = (
+            layer,
+            -volume(entry.size) if subject.size is None else distance(subject.size, entry.size),
+            subject.workload not in (None, entry.workload),
+            -SequenceMatcher(None, entry.device, device.name).ratio(),
+            entry.cache != cache,
+            entry.time_ms,
+        )
+        yield rank, entry, whose
+
+
+def _layer(entry: Entry, device: Device, *, stored: bool) -> _Layer | None:
+    if (entry.platform, entry.kind) != (device.platform, device.kind):
+        return None
+    if entry.device != device.name:
+        return None if entry.is_override else _Layer.SAME_MAKER
+    if entry.is_override:
+        return _Layer.STORED_OVERRIDE if stored else _Layer.OVERRIDE
+    return _Layer.THIS_DEVICE if entry.driver == device.driver else _Layer.OTHER_DRIVER
+
+
+def _origin(subject: Subject, entry: Entry, layer: _Layer) -> str:
+    if entry.is_override:
+        return "override"
+    if layer != _Layer.THIS_DEVICE:
+        return "like device"
+    if subject.size is None:
+        return "largest size"
+    same = not distance(subject.size, entry.size) and subject.workload in (None, entry.workload)
+    return "this size" if same else "nearest size"
+
+
+def _describe(entry: Entry, whose: str) -> str:
+    if entry.is_override:
+        return f"{whose} override"
+    return (
+        f"{whose} winner at {describe_config(entry.size)} on {entry.device} "
+        f"(driver {entry.driver}), {entry.time_ms:.4g} ms with a {entry.cache} cache"
+    )

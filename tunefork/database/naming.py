@@ -1,0 +1,104 @@
+"""From what a caller writes for a kernel, a precision, a size and a device to what is meant."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tunefork.database import storage
+from tunefork.database.entry import Entry
+from tunefork.database.size import is_extent, named_size, size_in
+from tunefork.database.subjects import LIBRARY_PREFIX, BuiltIn, Library, Named, Own, Subject
+from tunefork.kernels.precision import Precision, precision_name
+from tunefork.kernels.variants import NAMES, Variant, variant_of, variants_named
+from tunefork.tuner.device.discovery import Device, select
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formula import Config
+from tunefork.tuner.problem import Problem
+
+
+def device_of(choice: object) -> Device:
+    return choice if isinstance(choice, Device) else select(choice)
+
+
+def subjects_of(kernel: str | Problem, precision: Any, size: Any = None) -> Sequence[Subject]:
+    """One subject, or gemv's three."""
+    if isinstance(kernel, Problem):
+        subject = subject_of(kernel)
+        if precision is not None and precision_name(precision) != subject.precision:
+            raise InputError(f"this {kernel.name} is in {subject.precision}, not in {precision}")
+        if size is not None:
+            raise InputError("a Problem has its own size; for another, give its name")
+        return [subject]
+    if isinstance(kernel, list) and kernel and all(isinstance(p, Problem) for p in kernel):
+        return [subject for problem in kernel for subject in subjects_of(problem, precision, size)]
+    if not isinstance(kernel, str):
+        raise InputError(f"a kernel is a name or a Problem, not {kernel!r:.60}")
+    if kernel.lower().startswith(LIBRARY_PREFIX):
+        stored = storage.entries(name := library_name(kernel))
+        return [_library(name, precision, _like_stored(size, stored))]
+    if variants := variants_named(kernel):
+        return [_built_in(variant, precision, size) for variant in variants]
+    return [_named(kernel, precision, size)]
+
+
+def subject_of(problem: Problem) -> Subject:
+    if problem.name.startswith(LIBRARY_PREFIX):
+        size = size_in(problem.details)
+        return _library(library_name(problem.name), problem.details["precision"], size)
+    if variant := variant_of(problem):
+        size = {name: problem.details[name] for name in variant.family.settings}
+        return _built_in(variant, problem.details["precision"], size)
+    return Own(problem)
+
+
+def stored_names(kernel: str) -> list[str]:
+    """What the entries of this kernel are filed under."""
+    if kernel.lower().startswith(LIBRARY_PREFIX):
+        return [library_name(kernel)]
+    return [variant.name for variant in variants_named(kernel)] or [kernel]
+
+
+def library_name(given: str) -> str:
+    from tunefork.clblast import KERNELS
+
+    names = {f"{LIBRARY_PREFIX}{name}".lower(): f"{LIBRARY_PREFIX}{name}" for name in KERNELS}
+    if given.lower() not in names:
+        raise InputError(unknown("kernel", given, names.values()))
+    return names[given.lower()]
+
+
+def _library(name: str, precision: Any, size: Config | None) -> Library:
+    from tunefork.clblast import KERNELS
+
+    precision = Precision.of(precision).stored.name
+    space = KERNELS[name.removeprefix(LIBRARY_PREFIX)].space(precision)
+    return Library(name, precision, size, space)
+
+
+def _built_in(variant: Variant, precision: Any, size: Any) -> BuiltIn:
+    family, settings = variant.family, None
+    if size is not None:
+        settings = family.settings | named_size(size, list(family.sizes), list(family.settings))
+    return BuiltIn(variant, Precision.of(precision).stored.name, settings)
+
+
+def _named(kernel: str, precision: Any, size: Any) -> Named:
+    if not (stored := storage.entries(kernel) if kernel else []):
+        known = dict.fromkeys([*NAMES, *(entry.kernel for entry in storage.entries())])
+        raise InputError(
+            f"{unknown('kernel', kernel, known)}. A kernel of your own is known by name once "
+            "something is stored for it; until then, give its Problem"
+        )
+    if not (matching := [e for e in stored if e.precision == precision_name(precision)]):
+        precisions = ", ".join(sorted({entry.precision for entry in stored}))
+        raise InputError(f"{kernel} is stored in {precisions}, and not in {precision}")
+    return Named(matching, _like_stored(size, matching))
+
+
+def _like_stored(size: Any, stored: Sequence[Entry]) -> Config | None:
+    """A size under the names that the stored ones have."""
+    known: Mapping[str, object] = {n: value for entry in stored for n, value in entry.size.items()}
+    if size is None or not known:
+        return None
+    extents = [name for name, value in known.items() if is_extent(value) and name != "elements"]
+    sides = [name for name in "mnk" if name in extents] or extents or ["elements"]
+    return named_size(size, sides, list(known))

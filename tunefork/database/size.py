@@ -1,0 +1,50 @@
+"""A problem's size as people give it, and how far apart two sizes are."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tunefork.tuner.errors import InputError, require_count, unknown
+from tunefork.tuner.formula import Config, Value
+
+# Another filter or variant matters more than a size that is a thousand times as large.
+_UNLIKE = 10.0
+
+
+def size_in(details: Mapping[str, Value]) -> Config:
+    others = "precision", "computed_in"
+    return {name: value for name, value in details.items() if name not in others}
+
+
+def named_size(given: Any, sides: Sequence[str], known: Sequence[str]) -> dict[str, Any]:
+    """From a dict with `known` names, a number for each of the `sides`, or one for them all."""
+    if isinstance(given, Mapping):
+        for name in given:
+            if name not in known:
+                raise InputError(unknown("size", name, known))
+        return dict(given)
+    numbers = given if isinstance(given, list | tuple) else [given] * max(1, len(sides))
+    if len(numbers) != len(sides):
+        raise InputError(f"a size here is {', '.join(sides) or 'a dict'}, not {given!r}")
+    for number in numbers:
+        require_count("a size", number, optional=False)
+    return dict(zip(sides, map(int, numbers), strict=True))
+
+
+def distance(wanted: Mapping[str, Any], other: Mapping[str, Value]) -> float:
+    """The doublings and halvings that lead from one size to the other."""
+    return sum(_apart(value, other.get(name)) for name, value in wanted.items())
+
+
+def volume(size: Mapping[str, Value]) -> float:
+    return math.prod(float(value) for value in size.values() if is_extent(value))
+
+
+def is_extent(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
+
+
+def _apart(first: Any, second: Any) -> float:
+    if first == second:
+        return 0.0
+    return abs(math.log2(first / second)) if is_extent(first) and is_extent(second) else _UNLIKE

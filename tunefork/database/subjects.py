@@ -1,0 +1,202 @@
+"""The kinds of kernel that parameters are kept for, and what makes a set right for each."""
+
+import hashlib
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tunefork.database import storage
+from tunefork.database.entry import Entry
+from tunefork.database.size import size_in
+from tunefork.database.valid_sets import ValidSets
+from tunefork.kernels.precision import precision_name
+from tunefork.kernels.variants import Variant, variants_named
+from tunefork.tuner.arguments import Written, array_of
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.formula import Config, Value
+from tunefork.tuner.plan import LocalBytes
+from tunefork.tuner.planner import Planner
+from tunefork.tuner.problem import Problem
+from tunefork.tuner.source import split_options
+from tunefork.tuner.space import Space
+
+LIBRARY_PREFIX = "clblast:"
+OWN_PREFIX = "own:"
+
+
+class Subject(ABC):
+    """One kernel in one precision, and perhaps at one size."""
+
+    name: str
+    precision: str
+    size: Config | None
+    workload: str | None = None
+    """None where only the size tells problems apart, or nothing else is known."""
+    defaults: Sequence[Config] = ()
+
+    @abstractmethod
+    def source(self, config: Config) -> str:
+        """The hash under which these parameters are stored today."""
+
+    @abstractmethod
+    def complete(self, given: Mapping[str, Value]) -> Config:
+        """Every parameter, or an `InputError` that says what is wrong with those given."""
+
+    def require_fit(self, config: Config, device: Device) -> None:  # noqa: B027
+        """Refuse what this size or this device cannot run, as far as that can be told."""
+
+    def packed_space(self) -> bytes | None:
+        """What it takes to check parameters for this kernel when only its name is given."""
+        return None
+
+    def entry(self, config: Config, device: Device, **timed: Any) -> Entry:
+        return Entry(
+            kernel=self.name,
+            source=self.source(config),
+            precision=self.precision,
+            device=device.name,
+            kind=device.kind,
+            platform=device.platform,
+            parameters=config,
+            **timed,
+        )
+
+
+class BuiltIn(Subject):
+    def __init__(self, variant: Variant, precision: str, settings: Mapping[str, Any] | None):
+        self.variant, self.name, self.precision = variant, variant.name, precision
+        self.outline = variant.outline(precision, settings)
+        details = self.outline.details
+        rules = variant.rules
+        self.size = None if settings is None else {n: details[n] for n in variant.family.settings}
+        self.defaults = [*(rules.by_size if self.size else ()), rules.default]
+
+    def source(self, config: Config) -> str:
+        return self._source
+
+    @cached_property
+    def _source(self) -> str:
+        return _hash([path.read_text("utf-8") for path in self.variant.files], split_options(()))
+
+    def complete(self, given: Mapping[str, Value]) -> Config:
+        return self.variant.rules.complete(given)
+
+    def require_fit(self, config: Config, device: Device) -> None:
+        size, tiles = self.outline.details, self.variant.rules.tiles
+        for side, factors in tiles.items():
+            if int(size[side]) % (tile := math.prod(int(config[name]) for name in factors)):
+                raise InputError(f"{' * '.join(factors)} = {tile} must divide {side}={size[side]}")
+        if not tiles:
+            try:
+                ValidSets.of(self.outline.space).check(config)
+            except InputError as error:
+                raise InputError(f"at this size, {error}") from None
+        _require_room(Planner(pinned(self.outline, config)), config, device)
+
+
+class Own(Subject):
+    """A user's problem. Its size is its `details`, and the elements of its largest array."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self._planner = problem, Planner(problem)
+        taken = variants_named(problem.name) or problem.name.startswith(OWN_PREFIX)
+        self.name = OWN_PREFIX + problem.name if taken else problem.name
+        written_first = sorted(self._planner.buffers, key=lambda b: not isinstance(b, Written))
+        arrays = list(map(array_of, written_first))
+        dtypes = [a.dtype for a in sorted(arrays, key=lambda a: a.dtype.kind not in "fc")]
+        self.precision = precision_name(problem.details.get("precision", [*dtypes, "none"][0]))
+        self.size = {"elements": max((a.size for a in arrays), default=0)}
+        self.size |= size_in(problem.details)
+        self.workload = _hash(
+            [(array.shape, array.dtype.name) for array in arrays],
+            [int(a) for a in self._planner.arguments if isinstance(a, np.integer)],
+            {name: str(value) for name, value in problem.defines.items() if not callable(value)},
+        )
+
+    def source(self, config: Config) -> str:
+        programs = [launch.bare_program(config) for launch in self._planner._launches(config)]
+        # Folders differ from machine to machine, and the text holds a hash of the headers.
+        options = [option for option in self._planner.programs.options if option[:2] != "-I"]
+        texts = sorted({program.source.replace("\r\n", "\n") for program in programs})
+        return _hash(texts, options, self.problem.language)
+
+    def complete(self, given: Mapping[str, Value]) -> Config:
+        return ValidSets.of(self.problem.space).check(given)
+
+    def require_fit(self, config: Config, device: Device) -> None:
+        _require_room(self._planner, config, device)
+
+    def packed_space(self) -> bytes | None:
+        return ValidSets.of(self.problem.space).pack()
+
+
+class Named(Subject):
+    """A user's problem, known only by what is stored of the source that it had last."""
+
+    def __init__(self, stored: Collection[Entry], size: Config | None) -> None:
+        latest = max(stored, key=lambda entry: entry.stored_at)
+        self.name, self.precision, self.size = latest.kernel, latest.precision, size
+        self._source = latest.source
+        self._known = [entry.parameters for entry in stored if entry.source == latest.source]
+
+    def source(self, config: Config) -> str:
+        return self._source
+
+    def complete(self, given: Mapping[str, Value]) -> Config:
+        if given in self._known:
+            return self._known[self._known.index(dict(given))]
+        if packed := storage.packed_space(self.name, self.precision, self._source):
+            return ValidSets.unpack(packed).check(given)
+        raise InputError(
+            f"the database does not have the space of {self.name}, so new parameters cannot be "
+            "checked; give its Problem in place of its name"
+        )
+
+
+class Library(Subject):
+    """A kernel of the installed CLBlast, which takes any size with any valid parameters."""
+
+    def __init__(self, name: str, precision: str, size: Config | None, space: Space) -> None:
+        self.name, self.precision, self.size = name, precision, size
+        self._valid = ValidSets.of(space)
+
+    def source(self, config: Config) -> str:
+        return "clblast"  # the library tells neither its source nor its version
+
+    def complete(self, given: Mapping[str, Value]) -> Config:
+        return self._valid.check(given)
+
+
+def pinned(problem: Problem, config: Config) -> Problem:
+    """A built-in problem whose space is one complete set, which need be in none of its spaces."""
+    defines = {name: value for name, value in problem.defines.items() if name not in config}
+    return replace(problem, space=Space.from_configurations([config]), defines=defines)
+
+
+def _require_room(planner: Planner, config: Config, device: Device) -> None:
+    for step in planner.plan(config):
+        sides = step.local_size or ()
+        too_long = any(n > most for n, most in zip(sides, device.max_work_items, strict=False))
+        if too_long or math.prod(sides) > device.max_work_group:
+            raise InputError(
+                f"a work-group of {'×'.join(map(str, sides))} is too large for {device.name}, "
+                f"which allows {device.max_work_group:,} work-items"
+            )
+        passed = sum(o.nbytes for o in step.operands if isinstance(o, LocalBytes))
+        if (needed := planner.local_memory(config) + passed) > device.local_memory:
+            raise InputError(
+                f"{needed:,} bytes of local memory are too many for {device.name}, which has "
+                f"{device.local_memory:,}"
+            )
+
+
+def _hash(*values: object) -> str:
+    """Stored for good, so it is made apart from the digests of the journal, which may change."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,63 @@
+"""Checking parameters against a space whose constraints are not at hand, only their outcome."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formula import Config, Value, describe_config
+from tunefork.tuner.grid import Codes
+from tunefork.tuner.space import Space
+
+_MOST_PACKED = 1_000_000
+
+
+@dataclass(frozen=True)
+class ValidSets:
+    parameters: dict[str, tuple[Value, ...]]
+    codes: Codes
+
+    @classmethod
+    def of(cls, space: Space) -> "ValidSets":
+        return cls(space.parameters, space.codes)
+
+    def check(self, given: Mapping[str, Value]) -> Config:
+        """`given` as the space spells it, or an error that names the values at fault."""
+        for name, value in given.items():
+            if name not in self.parameters:
+                raise InputError(unknown("parameter", name, self.parameters))
+            if value not in self.parameters[name]:
+                raise InputError(f"{name}={value!r} is not one of {list(self.parameters[name])}")
+        if missing := [name for name in self.parameters if name not in given]:
+            raise InputError(f"the parameters lack {', '.join(missing)}")
+        codes = {name: values.index(given[name]) for name, values in self.parameters.items()}
+        if not self._occur_together(codes):
+            for name in self.parameters:
+                if not self._occur_together(rest := {n: c for n, c in codes.items() if n != name}):
+                    codes = rest
+            clash = describe_config({name: given[name] for name in codes})
+            raise InputError(f"{clash} breaks a constraint, whatever the other parameters are")
+        return {name: self.parameters[name][code] for name, code in codes.items()}
+
+    def _occur_together(self, codes: Mapping[str, int]) -> bool:
+        rows = np.ones(len(self.codes), dtype=bool)
+        for name, column in zip(self.parameters, self.codes.T, strict=True):
+            if name in codes:
+                rows &= column == codes[name]
+        return bool(rows.any())
+
+    def pack(self) -> bytes | None:
+        """None for a space too large to be worth keeping."""
+        if len(self.codes) > _MOST_PACKED:
+            return None
+        columns = self.codes.astype("<i4").tobytes(order="F")
+        return zlib.compress(msgspec.msgpack.encode([self.parameters, len(self.codes), columns]))
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "ValidSets":
+        shape = tuple[dict[str, tuple[Value, ...]], int, bytes]
+        parameters, rows, columns = msgspec.msgpack.decode(zlib.decompress(packed), type=shape)
+        return cls(parameters, np.frombuffer(columns, "<i4").reshape(len(parameters), rows).T)

@@ -1,0 +1,69 @@
+"""Which results are worth keeping, and keeping them."""
+
+import logging
+
+from tunefork.database import memory, storage
+from tunefork.database.entry import Entry
+from tunefork.database.naming import subject_of
+from tunefork.database.subjects import Subject
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.job import Job
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.loop import StopReason
+from tunefork.tuner.previous import plans_digest
+from tunefork.tuner.problem import Problem
+from tunefork.tuner.result import Result
+
+logger = logging.getLogger(__name__)
+
+_UNDECIDED = StopReason.INTERRUPTED, StopReason.ERROR, "incomplete"
+
+
+def store_winner(problem: Problem, result: Result, device: Device) -> bool:
+    """Store the winner, unless it cannot be trusted or a faster one is there; the log says which.
+
+    Only a database that cannot be written raises an error.
+    """
+    try:
+        _require_trust(problem, result, device)
+        subject = subject_of(problem)
+        entry = _entry_of(subject, result, device)
+    except InputError as error:
+        logger.warning("%s: the winner is not stored: %s", result.name, error)
+        return False
+    kept = bool(storage.add([entry], subject.packed_space()))
+    memory.change()
+    outcome = "the winner is stored in" if kept else "a winner at least as fast is already in"
+    logger.info("%s: %s %s", result.name, outcome, storage.location())
+    return kept
+
+
+def _require_trust(problem: Problem, result: Result, device: Device) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError("only a kernel that was timed on a device has one to store")
+    if not result.ranking:
+        raise InputError("no configuration is ok")
+    if not result.verified:
+        raise InputError("its outputs were not checked")
+    if result.stop_reason in _UNDECIDED:
+        raise InputError("the run was cut short, before its best was timed again")
+    if any(measurement.cost != measurement.time_ms for measurement in result.ranking):
+        raise InputError("it was chosen by an objective other than time")
+    driver = f"{device.platform} {device.driver}"
+    if (result.device, result.details.get("driver")) != (device.name, driver):
+        raise InputError(f"it was not timed on {device.name} with the driver {driver}")
+    # The files are read again here, so this also notices an edit that was made during the run.
+    if result.details.get("plans") != plans_digest(Job(problem, device), result.measurements):
+        raise InputError("it was not timed with the source and the sizes that the problem has now")
+
+
+def _entry_of(subject: Subject, result: Result, device: Device) -> Entry:
+    return subject.entry(
+        subject.complete(result.best.config),
+        device,
+        driver=device.driver,
+        size=subject.size,
+        workload=subject.workload or "",
+        cache="cold" if "cold" in str(result.details.get("timing")) else "warm",
+        time_ms=result.best.time_ms,
+    )
