@@ -33,7 +33,7 @@ class Task(msgspec.Struct, frozen=True):
 class Sighting(msgspec.Struct):
     index: int
     time_ms: float | None
-    after: float = 0.0
+    after: float
     """Seconds since the process was started."""
 
 
@@ -61,7 +61,8 @@ def watch(task: Task, cache: Path) -> Generator[Sighting, None, None]:
             with process.stdin:
                 process.stdin.write(msgspec.json.encode(task))
             for line in process.stdout:
-                yield Sighting(*msgspec.json.decode(line), after=time.monotonic() - started)
+                index, time_ms = msgspec.json.decode(line)
+                yield Sighting(index, time_ms, time.monotonic() - started)
             if process.wait():
                 raise SystemExit(f"{task.tuner} failed")
         finally:

@@ -1,7 +1,10 @@
 """The real runtime, with faults that PoCL cannot produce. Workers import these by name."""
 
+import os
 import re
 import time
+from dataclasses import replace
+from pathlib import Path
 
 from tunefork.tuner.device.opencl import OpenCLRuntime
 from tunefork.tuner.device.runtime import RuntimeFault
@@ -114,3 +117,12 @@ class CountsFlushes(Knowing):
     def reading(self, p):
         cold, self.flushes = self.flushes > 0, max(0, self.flushes - 1)
         return 1.0 if cold else 0.5
+
+
+class LogsBuilds(OpenCLRuntime):
+    """Hands over real binaries as a GPU's driver does, and writes down the P of each build."""
+
+    def compile(self, program):
+        with Path(os.environ["BUILD_LOG"]).open("a") as log:
+            print(parameter(program), file=log)
+        return replace(super().compile(program), code=bytes(self.load(program, None).binaries[0]))

@@ -19,6 +19,7 @@ from tunefork.tuner.plan import Program
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _INCLUDE = re.compile(r'^\s*#\s*include\s*(?:["<]([^">\n]+)[">])?', re.MULTILINE)
+_INCLUDE_OPTION = re.compile(r"(?<!\S)(?:-include|--pre-include)[= ](\S+)")
 _QUOTED_FILE = re.compile(r'["<]([\w./-]{1,200})[">]')
 _FILE_NAME = re.compile(r"[^\n;{}]+\.(cl|cu|c|h)")
 
@@ -94,7 +95,8 @@ class Programs:
         options = self.options
         searched = [*folders, *self._option_folders(), Path.cwd()]
         headers = _Headers(self._header, [*by_name.values(), *options, text])
-        headers.follow(text, searched)
+        forced = [f'#include "{name}"' for name in _INCLUDE_OPTION.findall(" ".join(options))]
+        headers.follow("\n".join([*forced, text]), searched)
         # An option like -DN=WGS reads a define too, and a header that we cannot see may read any.
         in_sight = [text, *headers.texts.values(), *options]
         needed = readable(defines, in_sight) if headers.complete else defines

@@ -20,7 +20,6 @@ from tunefork.tuner.plan import Program
 logger = logging.getLogger(__name__)
 
 _DEFAULT_MIB = 1024
-_BUILDS_BETWEEN_TRIMS = 1000
 _IN_USE_SECONDS = 120
 """What is younger may be half built by a run beside this one, and is never evicted."""
 
@@ -45,7 +44,6 @@ class BinaryCache:
         # NVIDIA's driver evicts from its half by itself.
         self._half = ((mebibytes or _DEFAULT_MIB) << 20) // 2
         self._target = runtime, device.name, device.platform, device.driver
-        self._builds = 0
 
     @property
     def environment(self) -> dict[str, str]:
@@ -66,26 +64,28 @@ class BinaryCache:
         return entry.binary if entry.checksum == _checksum(entry.binary) else None
 
     def put(self, program: Program, binary: Binary) -> None:
-        if binary.code:
-            path = self._path(program)
-            with suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(msgspec.msgpack.encode(_Entry(binary, _checksum(binary))))
-        self._builds += 1
-        if self._builds % _BUILDS_BETWEEN_TRIMS == 0:
-            self.trim()
+        path = self._path(program)
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(msgspec.msgpack.encode(_Entry(binary, _checksum(binary))))
+            self._trim()
 
-    def trim(self) -> None:
-        """Evict what has gone unused the longest, until the rest fits."""
-        if not self._builds:
+    def _trim(self) -> None:
+        """Evict what has gone unused the longest, until the rest fits. It is slow, so seldom."""
+        stamp, settled = self._folder / "trimmed", time.time() - _IN_USE_SECONDS
+        if stamp.exists() and stamp.stat().st_mtime > settled:
             return
-        programs = [*self._folder.glob("binaries/*"), *self._folder.glob("pocl/*/*")]
+        stamp.touch()
+        patterns = "binaries/*", "pocl/*/*", "pocl/temp*"
+        entries = [_survey(path) for pattern in patterns for path in self._folder.glob(pattern)]
         held = 0
-        for used, size, path in sorted(map(_survey, programs), reverse=True):
+        for used, size, path in sorted(entries, reverse=True):
             held += size
-            if held > self._half and used < time.time() - _IN_USE_SECONDS:
-                with suppress(OSError):
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if held > self._half and used < settled:
+                if path.is_dir():
+                    shutil.rmtree(path, ignore_errors=True)
+                else:
+                    path.unlink(missing_ok=True)
 
     def _path(self, program: Program) -> Path:
         # The source holds the defines, and a digest of the files that it includes.

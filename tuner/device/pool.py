@@ -13,7 +13,6 @@ from tunefork.tuner.errors import count_from_environment
 
 _HOST_BYTES_A_WORKER = 600 << 20
 _DEVICE_BYTES_A_CONTEXT = 600 << 20
-_STARTING_AT_ONCE = 4
 _POLL_SECONDS = 0.05
 
 
@@ -32,10 +31,9 @@ def compiler_count(device: Device, data_bytes: int) -> int:
 
 
 class Pool:
-    """Workers start in the background, a few at a time, and only while builds wait for one.
+    """One worker is started for each build that waits, so a short run pays for a small pool.
 
-    So no build waits for a start that another worker's freedom makes needless, and a short run
-    is over before the pool has grown.
+    They start in the background, and a build goes to whichever is free first.
     """
 
     def __init__(self, workers: Sequence[Worker], cancel: threading.Event) -> None:
@@ -46,7 +44,7 @@ class Pool:
         self._idle: list[Worker] = []
         self._errors: list[Exception] = []
         self._starting = self._waiting = 0
-        self._starter = ThreadPoolExecutor(_STARTING_AT_ONCE, "tunefork-starter")
+        self._starter = ThreadPoolExecutor(len(workers), "tunefork-starter")
 
     @contextmanager
     def borrow(self) -> Iterator[Worker]:
@@ -68,7 +66,7 @@ class Pool:
                         raise Cancelled
                     if len(self._errors) == len(self.workers):
                         raise self._errors[0]
-                    if self._unstarted and self._starting < min(self._waiting, _STARTING_AT_ONCE):
+                    if self._unstarted and self._starting < self._waiting:
                         self._starting += 1
                         self._starter.submit(self._start, self._unstarted.pop())
                     self._changed.wait(_POLL_SECONDS)

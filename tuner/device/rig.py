@@ -129,7 +129,6 @@ class Rig:
         self.crew.kill()
         self.crew.stop()
         self._workshop.close()
-        self._cache.trim()
 
     def _binary(self, program: Program, candidate: Candidate) -> Binary:
         with self._builds_lock:

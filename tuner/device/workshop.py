@@ -69,6 +69,8 @@ class Workshop:
         package_root = str(Path(sys.modules["tunefork"].__path__[0]).parent)
         path = [entry for entry in (os.environ.get("PYTHONPATH"), package_root) if entry]
         return {
+            # A worker uses one queue, and NVIDIA's driver takes thrice as long to set up eight.
+            "CUDA_DEVICE_MAX_CONNECTIONS": "1",
             **os.environ,
             "PYTHONPATH": os.pathsep.join(path),
             "TMPDIR": str(self.folder),
