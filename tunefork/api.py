@@ -1,12 +1,13 @@
 """`tune` and `run`."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from os import PathLike
-from typing import Any, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from tunefork.strategy import Strategy
-from tunefork.targets import Target, by_name
+from tunefork.targets import Placement, Target, by_name, place
 from tunefork.tuner.budget import Budget
 from tunefork.tuner.device.discovery import select
 from tunefork.tuner.device.job import Job
@@ -26,14 +27,49 @@ from tunefork.tuning import Request, Tuning
 Several = Sequence[Target] | Mapping[str, Target]
 
 
+class _Keywords(TypedDict, total=False):
+    """Those of `tune`, less `device`, so that its overloads need not each repeat them."""
+
+    searcher: str | Searcher | type[Searcher] | None
+    budget: int | None
+    fraction: float | None
+    seconds: float | None
+    seed: int | None
+    model: Any
+    top: int | None
+    journal: str | PathLike[str] | Journal | None
+    timeout: float | None
+    batch: int | None
+    runs: int | None
+    timing: Timing | None
+    final: Final | None
+    objective: Objective | None
+    initial: Iterable[Mapping[str, Any]] | Mapping[str, Any] | None
+    previous: Result | Results | None
+    callback: Callable[[Measurement], object] | None
+    progress: bool
+    store: bool
+
+
 @overload
-def tune(target: Target, **settings: Any) -> Result: ...
+def tune(  # type: ignore[overload-overlap]  # any other `device` is taken to name one kind
+    target: Target,
+    *,
+    device: list[Any] | tuple[Any, ...] | range | Literal["all", "ray"],
+    **keywords: Unpack[_Keywords],
+) -> Result | Results: ...
 @overload
-def tune(target: Several, **settings: Any) -> Results: ...
-def tune(  # type: ignore[misc]  # the overloads only say which targets give which result
+def tune(target: Target, *, device: object = None, **keywords: Unpack[_Keywords]) -> Result: ...
+@overload
+def tune(target: Several, *, device: object = None, **keywords: Unpack[_Keywords]) -> Results: ...
+@overload
+def tune(
+    target: Target | Several, *, device: object = None, **keywords: Unpack[_Keywords]
+) -> Result | Results: ...
+def tune(
     target: Target | Several,
     *,
-    searcher: str | Searcher | None = None,
+    searcher: str | Searcher | type[Searcher] | None = None,
     budget: int | None = None,
     fraction: float | None = None,
     seconds: float | None = None,
@@ -52,6 +88,7 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
     previous: Result | Results | None = None,
     callback: Callable[[Measurement], object] | None = None,
     progress: bool = False,
+    store: bool = False,
 ) -> Result | Results:
     """Find the best configuration of a problem, a recording or a function, or of several.
 
@@ -66,7 +103,9 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
         seed: Fixes the search. If there is none, one is drawn and kept in the result.
         model: "linear", "mlp", a `Model`, a scikit-learn regressor or a `Prediction`. After the
             search, its `top` best untested configurations are measured, on top of the budget.
-        device: An index, part of a name, or a pyopencl device, context or queue.
+        device: An index, part of a name, or a pyopencl device, context or queue. Several are
+            a list of those, "0,1", "all", or "ray" for those of a Ray cluster. Identical ones
+            share the search; different kinds give `Results`, with one result each.
         journal: A file that keeps each measurement as it arrives. The same call again resumes.
         timeout: Seconds that compiling or launching one configuration may take.
         batch: How many proposals may be in flight; by default, as many as there are compilers.
@@ -80,6 +119,7 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
             `model` and neither searcher nor budget, only the model's predictions are measured.
         callback: Sees each new measurement, and stops the search by returning a true value.
         progress: Show a progress bar on standard error.
+        store: Keep each problem's winner in the parameter database.
     """
     require_count("seed", seed, minimum=0)
     require_count("batch", batch)
@@ -99,7 +139,6 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
         budget=limits,
         seed=seed,
         batch=batch,
-        device=device,
         settings=Settings(timing or Timing(), runs, timeout, drop_hopeless=objective is None),
         final=final or Final(),
         journal=journal if journal is None or isinstance(journal, Journal) else Journal(journal),
@@ -107,39 +146,77 @@ def tune(  # type: ignore[misc]  # the overloads only say which targets give whi
         initial=[initial] if isinstance(initial, Mapping) else list(initial or ()),
         callback=callback,
         progress=progress,
+        store=store,
     )
-    if not isinstance(target, Target):
-        return _tune_each(by_name(target), request, previous)
+    named = {target.name: target} if isinstance(target, Target) else by_name(target)
+    placements = place(named, device, request.settings)
+    if len(placements) > 1 or not isinstance(target, Target):
+        gather = _ResultsOnSeveralKinds if len(placements) > len(named) else Results
+        return _tune_each(placements, request, previous, gather)
     earlier = previous.get(target.name) if isinstance(previous, Results) else previous
-    tuning = Tuning(target.name, target, request, earlier)
-    tuning.run()
+    tuning = Tuning(placements[0], request, earlier)
+    _carry_out(tuning, store)
     _require_winner(tuning.result, tuning.result)
     return tuning.result
 
 
+class _ResultsOnSeveralKinds(Results):
+    """The fastest device's winner must not be taken for that of them all."""
+
+    @property
+    def best(self) -> Measurement:
+        warnings.warn(
+            f"this is the winner of {self.best_name} only; take results[name].best for each kind "
+            "of device",
+            stacklevel=2,
+        )
+        return super().best
+
+
 def _tune_each(
-    targets: Mapping[str, Target], request: Request, previous: Result | Results | None
+    placements: Sequence[Placement],
+    request: Request,
+    previous: Result | Results | None,
+    gather: type[Results],
 ) -> Results:
     earlier = {previous.name: previous} if isinstance(previous, Result) else previous or {}
-    tunings = [Tuning(name, target, request, earlier.get(name)) for name, target in targets.items()]
+    if earlier and gather is not Results and not any(p.name in earlier for p in placements):
+        raise InputError(
+            f"previous has no result named like {placements[0].name!r}; to go on from one kind of "
+            "device, give that kind alone"
+        )
+    tunings = [Tuning(placement, request, earlier.get(placement.name)) for placement in placements]
     done: dict[str, Result] = {}
     while tunings:
         tuning = tunings.pop(0)
         try:
-            tuning.run()
+            _carry_out(tuning, request.store)
         except TuningError as error:
-            error.result = Results(done | {tuning.result.name: tuning.result})
+            error.result = gather(done | {tuning.result.name: tuning.result})
             raise
         done[tuning.result.name] = tuning.result
         if tuning.result.stop_reason in (StopReason.INTERRUPTED, StopReason.CALLBACK):
             break
-    _require_winner(results := Results(done), tuning.result)
+    _require_winner(results := gather(done), tuning.result)
     return results
+
+
+def _carry_out(tuning: Tuning, store: bool) -> None:
+    tuning.run()
+    problem, seats = tuning.placement.target, tuning.placement.seats
+    if store and isinstance(problem, Problem) and tuning.result.ranking:
+        from tunefork.database import store_winner  # which few runs need
+
+        try:
+            store_winner(problem, tuning.result, seats[0].device)
+        except TuningError as error:
+            error.result = tuning.result
+            raise
 
 
 def _require_winner(results: Result | Results, last: Result) -> None:
     try:
-        _ = results.best
+        _ = results.best_name if isinstance(results, Results) else results.best
     except TuningError:
         if last.stop_reason == StopReason.INTERRUPTED:
             raise KeyboardInterrupt from None

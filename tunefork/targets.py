@@ -1,12 +1,15 @@
 """What can be tuned, and the backend that measures each kind."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
+from typing import cast
 
 from tunefork.tuner.device.backend import DeviceBackend
-from tunefork.tuner.device.discovery import select
+from tunefork.tuner.device.discovery import after_word, or_default, select_several
 from tunefork.tuner.device.job import Job
+from tunefork.tuner.device.seat import LocalSeat, Seat, by_kind
+from tunefork.tuner.device.team import Team, crowding
 from tunefork.tuner.device.timing import Settings, Timing
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.function import Function, FunctionBackend
@@ -16,6 +19,15 @@ from tunefork.tuner.replay import ReplayBackend
 from tunefork.tuner.result import Result
 
 Target = Problem | Result | Function
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A target and the identical devices that it runs on, if any: what makes one result."""
+
+    name: str
+    target: Target
+    seats: Sequence[Seat] = ()
 
 
 def by_name(targets: Sequence[Target] | Mapping[str, Target]) -> dict[str, Target]:
@@ -33,24 +45,57 @@ def by_name(targets: Sequence[Target] | Mapping[str, Target]) -> dict[str, Targe
     return named
 
 
-def open_target(
-    name: str, target: Target, device: object, settings: Settings
-) -> tuple[Backend, Result]:
-    """A backend for `target`, and the outline of its result: all that is known before the run."""
-    backend: Backend
+def find_seats(device: object) -> Sequence[Seat]:
+    """The devices that `device=` stands for, on this machine or in a Ray cluster."""
+    if (choice := after_word("ray", or_default(device))) is None:
+        return list(map(LocalSeat, select_several(device)))
+    from tunefork.cluster import seats  # an optional extra
+
+    return seats.find_seats(choice)
+
+
+def place(targets: Mapping[str, Target], device: object, settings: Settings) -> list[Placement]:
+    """Each problem on each kind of device, which its name tells if there are several."""
     on_a_device = (
         device is not None or settings.runs or settings.timeout or settings.timing != Timing()
     )
-    if on_a_device and isinstance(target, Result | Function):
-        raise InputError(f"device, timeout, runs and timing are for kernels, and {name} runs none")
+    for name, target in targets.items():
+        if not isinstance(target, Target):
+            raise _not_a_target(target)
+        if on_a_device and not isinstance(target, Problem):
+            raise InputError(
+                f"device, timeout, runs and timing are for kernels, and {name} runs none"
+            )
+    needed = any(isinstance(target, Problem) for target in targets.values())
+    kinds = by_kind(find_seats(device)) if needed else {}
+    placements = []
+    for name, target in targets.items():
+        if isinstance(target, Problem):
+            placements += [
+                Placement(name if len(kinds) == 1 else f"{name} on {kind}", target, seats)
+                for kind, seats in kinds.items()
+            ]
+        else:
+            placements.append(Placement(name, target))
+    return placements
+
+
+def open_target(placement: Placement, settings: Settings) -> tuple[Backend, Result]:
+    """A backend, and the outline of its result: all that is known before the run."""
+    backend: Backend
+    name, target, seats = placement.name, placement.target, placement.seats
     match target:
         case Problem():
-            job = Job(target, select(device))
-            backend = DeviceBackend(job, settings)
+            job = Job(target, seats[0].device)
+            alone = len(seats) == 1 and isinstance(seats[0], LocalSeat)
+            # The protocol's `width` could be set and a team's cannot, but nobody sets it.
+            team = cast(Backend, Team(job, settings, seats))
+            backend = DeviceBackend(job, settings) if alone else team
             told = {name: backend.conditions[name] for name in ("driver", "timing")}
-            details = {**target.details, **told}
+            details = {**target.details, **told, **({} if alone else {"devices": len(seats)})}
+            notes = [*job.notes, *crowding(seats)]
             outline = Result(
-                name, job.space, [], verified=job.verified, details=details, notes=job.notes
+                name, job.space, [], verified=job.verified, details=details, notes=notes
             )
         case Result():
             backend = ReplayBackend(target)
@@ -60,8 +105,6 @@ def open_target(
         case Function():
             backend = FunctionBackend(target)
             outline = Result(name, backend.space, [])
-        case _:
-            raise _not_a_target(target)
     backend.name = name
     return backend, replace(outline, device=backend.device)
 

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +13,7 @@ from tunefork.progress import Progress
 from tunefork.strategy import Strategy
 from tunefork.tuner.budget import Budget, default_batch
 from tunefork.tuner.device.backend import DeviceBackend
+from tunefork.tuner.device.team import Team
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, TuningError
@@ -28,6 +29,8 @@ from tunefork.tuner.verification import likely_cause
 
 logger = logging.getLogger(__name__)
 
+OnDevices = DeviceBackend | Team
+
 
 @dataclass(frozen=True)
 class Request:
@@ -37,7 +40,6 @@ class Request:
     budget: Budget
     seed: int | None
     batch: int | None
-    device: object
     settings: Settings
     final: Final
     journal: Journal | None
@@ -45,17 +47,19 @@ class Request:
     initial: Sequence[Mapping[str, Any]]
     callback: Callable[[Measurement], object] | None
     progress: bool
+    store: bool
 
 
 class Tuning:
     """Construction checks everything and starts nothing."""
 
     def __init__(
-        self, name: str, target: targets.Target, request: Request, previous: Result | None
+        self, placement: targets.Placement, request: Request, previous: Result | None
     ) -> None:
-        self._request = request
-        self._backend, outline = targets.open_target(name, target, request.device, request.settings)
-        self._job = self._backend.job if isinstance(self._backend, DeviceBackend) else None
+        self.placement, self._request = placement, request
+        self._devices = len(placement.seats)
+        self._backend, outline = targets.open_target(placement, request.settings)
+        self._job = self._backend.job if isinstance(self._backend, OnDevices) else None
         space, final = outline.space, request.final
         baseline = [] if final.baseline is None else [final.baseline]
         self._planned = request.strategy.planned(request.budget, len(space))
@@ -68,7 +72,7 @@ class Tuning:
         self._scorer = None
         if request.objective is not None:
             self._scorer = Scorer(
-                request.objective, [*space.parameters, *targets.metric_names(target)]
+                request.objective, [*space.parameters, *targets.metric_names(placement.target)]
             )
             if not self._job:
                 # Only on a device can an old cost be worked out again, from the time.
@@ -97,6 +101,9 @@ class Tuning:
             except KeyboardInterrupt:
                 self._update(stop_reason=StopReason.INTERRUPTED)
                 self._note("The run was interrupted, so its best is not timed again or validated.")
+            finally:
+                if isinstance(self._backend, Team):
+                    self._update(notes=[*self.result.notes, *self._backend.losses])
             self._account_for(time.perf_counter() - started)
             self._explain_failures()
             if self._keeper:
@@ -132,7 +139,8 @@ class Tuning:
 
     def _open_loop(self) -> Loop:
         request, backend = self._request, self._backend
-        logger.info("%s: tuning on %s", backend.name, backend.device)
+        several = f"{self._devices} × " * (self._devices > 1)
+        logger.info("%s: tuning on %s%s", backend.name, several, backend.device)
         for note in self.result.notes:
             logger.warning("%s", note)
         seed = secrets.randbits(32) if request.seed is None else request.seed
@@ -186,10 +194,10 @@ class Tuning:
 
     def _decide(self) -> None:
         """Hold finals until the winner of one has also passed the further problems."""
-        while isinstance(backend := self._backend, DeviceBackend):
+        while isinstance(backend := self._backend, OnDevices):
             rejected_before = len(self.result.rejected)
             self._hold_final(backend)
-            for rejected in rejections(self.result.ranking, self._further, backend.settings):
+            for rejected in self._rejections(backend):
                 self._update(rejected=[*self.result.rejected, rejected])
             if len(self.result.rejected) == rejected_before or not self.result.ranking:
                 return
@@ -197,7 +205,12 @@ class Tuning:
                 return
             self._update(finalists=[])
 
-    def _hold_final(self, backend: DeviceBackend) -> None:
+    def _rejections(self, backend: OnDevices) -> Iterable[Measurement]:
+        if isinstance(backend, Team):
+            return backend.rejections(self.result.ranking, self._further)
+        return rejections(self.result.ranking, self._further, backend.settings)
+
+    def _hold_final(self, backend: OnDevices) -> None:
         if not (configs := choose_finalists(self.result.ranking, self._request.final)):
             return
         indices = list(map(backend.space.index, configs))
@@ -217,7 +230,8 @@ class Tuning:
         searching = self._searching_seconds
         spent = TimeSpent(searching=round(searching, 3))
         if self._job:
-            spent = TimeSpent.on_devices(self._new, searching, self._final_seconds, seconds)
+            in_all = seconds * self._devices
+            spent = TimeSpent.on_devices(self._new, searching, self._final_seconds, in_all)
         self._update(seconds=round(seconds, 3), time_spent=spent)
 
     def _explain_failures(self) -> None:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from tunefork.tuner.errors import DeviceError
+from tunefork.tuner.errors import DeviceError, InputError
 
 _NO_DEVICE = (
     "there is no OpenCL device; install your GPU's OpenCL driver, or PoCL for the CPU "
@@ -40,16 +40,65 @@ def devices() -> list[Device]:
 
 def select(choice: object = None) -> Device:
     """The device with this index, part of a name, or pyopencl object; by default, a GPU."""
+    first, *others = select_several(choice)
+    if others and choice is not None:
+        raise InputError(f"{choice!r} names several devices, and only `tune` takes more than one")
+    return first
+
+
+def select_several(choice: object = None) -> list[Device]:
+    """The devices of a list of choices, of text such as `0,1`, or of `all` or `all:A100`."""
     found = devices()
     if not found:
         raise DeviceError(_NO_DEVICE)
+    choice = or_default(choice)
+    if (narrowed := after_word("all", choice)) is not None:
+        return every(narrowed, found)
+    chosen = [max(_matches(part, found), key=_preference) for part in _parts(choice, found)]
+    if twice := [device for device in chosen if chosen.count(device) > 1]:
+        raise InputError(
+            f"{choice!r} names device {twice[0].index} twice; give indices, or all:NAME for "
+            "every device of a name"
+        )
+    return chosen
+
+
+def every(choice: str, found: list[Device]) -> list[Device]:
+    """All that match; with no choice, the GPUs or, failing those, whatever there is."""
+    if not choice:
+        return [device for device in found if device.kind == "gpu"] or found
+    matches = [device for part in _parts(choice, found) for device in _matches(part, found)]
+    return [device for device in found if device in matches]
+
+
+def or_default(choice: object) -> object:
     if choice is None:
-        choice = os.environ.get("TUNEFORK_DEVICE", "").strip() or None
-    matches = _matching(choice, found)
-    if not matches:
-        listing = "; ".join(f"{device.index}: {device.name}" for device in found)
+        return os.environ.get("TUNEFORK_DEVICE", "").strip() or None
+    return choice
+
+
+def after_word(word: str, choice: object) -> str | None:
+    """The rest of a choice of the form `word` or `word:rest`; None for any other."""
+    first, _, rest = choice.partition(":") if isinstance(choice, str) else ("", "", "")
+    return rest.strip() if first.strip().lower() == word else None
+
+
+def _parts(choice: object, found: list[Device]) -> list[object]:
+    # Some devices have commas in their names.
+    if isinstance(choice, str) and "," in choice and not _matching(choice, found):
+        choice = [part.strip() for part in choice.split(",") if part.strip()]
+    if not isinstance(choice, list | tuple | range):
+        return [choice]
+    if not choice:
+        raise InputError("the list of devices is empty")
+    return list(choice)
+
+
+def _matches(choice: object, found: list[Device]) -> list[Device]:
+    if not (matches := _matching(choice, found)):
+        listing = "; ".join(dict.fromkeys(f"{device.index}: {device.name}" for device in found))
         raise DeviceError(f"there is no device {choice!r}; the devices are {listing}")
-    return max(matches, key=_preference)
+    return matches
 
 
 def _preference(device: Device) -> tuple[bool, bool, int]:

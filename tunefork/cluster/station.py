@@ -1,0 +1,76 @@
+"""The part that runs on a node: the same backend that measures on the caller's own device."""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+
+from tunefork.cluster.parcels import Order, planners_of
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.job import Job
+from tunefork.tuner.device.seat import LocalSeat
+from tunefork.tuner.device.timing import Settings
+from tunefork.tuner.errors import TuningError
+from tunefork.tuner.measurement import Measurement, Status
+
+_GRACE_SECONDS = 2.0
+
+
+class Station:
+    """One device's actor. `collect` and `close` each have a thread of their own."""
+
+    def __init__(self) -> None:
+        self._held = ExitStack()
+        self._error: TuningError | None = None
+
+    def open(self, job: Job, device: Device, settings: Settings, sharing: int) -> int:
+        """Returns the backend's width."""
+        self._planner = next(planners_of(job))
+        for planner in planners_of(job):
+            self._held.callback(planner.close)
+        self._backend = LocalSeat(device).open(job, settings, sharing)
+        self._held.callback(self._backend.close)
+        return self._backend.width
+
+    def submit(self, index: int, order: Order) -> TuningError | None:
+        """The error is returned, since Ray would print each raised one that nobody fetches."""
+        if not self._error:
+            self._planner.learn(order)
+            try:
+                self._backend.submit(index)
+            except TuningError as error:  # such as the reference kernel's, on a node that is dying
+                time.sleep(_GRACE_SECONDS)
+                self._error = error
+        return self._error
+
+    def collect(self) -> tuple[int, Measurement]:
+        while not (finished := self._backend.collect(None)):
+            pass
+        self._planner.forget(finished[1].config)
+        _outlive([finished[1]])
+        return finished
+
+    def time_finalists(self, indices: Sequence[int], orders: Iterable[Order]) -> list[Measurement]:
+        for order in orders:
+            self._planner.learn(order)
+        return _outlive(self._backend.time_finalists(indices))
+
+    def close(self) -> None:
+        self._held.close()
+
+
+def validate(
+    device: Device, leader: Measurement, further: Sequence[Job], settings: Settings
+) -> list[Measurement]:
+    """How the leader fails on a further problem, if it does."""
+    with ExitStack() as held:
+        for job in further:
+            for planner in planners_of(job):
+                held.callback(planner.close)
+        return _outlive(list(LocalSeat(device).rejections([leader], further, settings)))
+
+
+def _outlive(measurements: list[Measurement]) -> list[Measurement]:
+    """A node that is going down may lose its workers first. Blame a kernel only if we live on."""
+    if any(m.status in (Status.CRASH, Status.TIMEOUT) for m in measurements):
+        time.sleep(_GRACE_SECONDS)
+    return measurements
