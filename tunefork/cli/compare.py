@@ -1,7 +1,9 @@
 """`tunefork compare`: searchers, sweeps over their settings, and studies of models."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from tunefork.comparison import Comparison
     from tunefork.comparison.entrants import Entry
     from tunefork.comparison.targets import Source, Sources
+    from tunefork.comparison.workers import Jobs
 
 Peers = Mapping[str, Callable[[str], "Entry"]]
 """Given as the context's object: `name:rest` then stands for the searcher `peers[name](rest)`."""
@@ -68,7 +71,9 @@ def compare(
     seed: Annotated[int, _option("Runs", "What each run's seed is derived from.")] = 0,
     batch: Annotated[int, _option("Runs", "Proposals in flight at once.")] = 1,
     noise: Annotated[float, _option("Runs", "Noise on the costs heard; 0.02 is 2%.")] = 0.0,
-    jobs: Annotated[int | None, _option("Runs", "Processes; one a core by default.")] = None,
+    jobs: Annotated[
+        str | None, _option("Runs", "Processes, one a core by default; or ray, for a cluster.")
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="The folder to write; ./comparison by default."),
@@ -106,14 +111,23 @@ def compare(
     folder = (
         output or (add_to.parent if add_to and add_to.is_file() else add_to) or Path("comparison")
     )
+    workers = _jobs(jobs)
     if model:
         _refuse(context, _FOR_SEARCHERS, "is for searchers, and --model studies models")
         sizes = _numbers(train, int, "--train")
         models = [part for text in model for part in _LISTED.findall(text)]
         _require_writable(folder)
-        study = engine.study_models(
-            _sources(targets), models, sizes, repeats, seed, top=top, jobs=jobs, progress=True
-        )
+        with _only_results_on_stdout():
+            study = engine.study_models(
+                _sources(targets),
+                models,
+                sizes,
+                repeats,
+                seed,
+                top=top,
+                jobs=workers,
+                progress=True,
+            )
         if as_json:
             print_json({"models": study.summary(), "failures": study.failures})
         else:
@@ -126,27 +140,28 @@ def compare(
     entries = list(_entries(searcher or [], context.obj or {}))
     checkpoints = None if at is None else _numbers(at, float, "--at")
     _require_writable(folder)
-    if add_to:
-        _refuse(context, ("targets", "repeats", "seed", *_CONDITIONS), "is fixed by --add-to")
-        done = engine.Comparison.load(add_to).add(
-            entries, priors=prior or (), transfer=transfer, jobs=jobs, progress=True
-        )
-    else:
-        done = engine.compare(
-            _sources(targets),
-            entries or (["random", "bayes"] if prior or transfer else CLASSIC),
-            budget,
-            repeats,
-            seed,
-            fraction=fraction,
-            seconds=seconds,
-            batch=batch,
-            noise=noise,
-            priors=prior or (),
-            transfer=transfer,
-            jobs=jobs,
-            progress=True,
-        )
+    with _only_results_on_stdout():
+        if add_to:
+            _refuse(context, ("targets", "repeats", "seed", *_CONDITIONS), "is fixed by --add-to")
+            done = engine.Comparison.load(add_to).add(
+                entries, priors=prior or (), transfer=transfer, jobs=workers, progress=True
+            )
+        else:
+            done = engine.compare(
+                _sources(targets),
+                entries or (["random", "bayes"] if prior or transfer else CLASSIC),
+                budget,
+                repeats,
+                seed,
+                fraction=fraction,
+                seconds=seconds,
+                batch=batch,
+                noise=noise,
+                priors=prior or (),
+                transfer=transfer,
+                jobs=workers,
+                progress=True,
+            )
     try:
         held_out = done.choose(choose_on or (), report_on or ()) if choose_on or report_on else None
         _show(held_out or done, checkpoints, as_json)
@@ -177,6 +192,22 @@ def _entries(texts: Sequence[str], peers: Peers) -> Iterator[tuple[str, "Entry"]
         name, _, rest = spec.partition(":")
         if spec:
             yield label.strip(), peers[name](rest) if name in peers else spec
+
+
+def _only_results_on_stdout() -> AbstractContextManager[object]:
+    """Ray prints there when it loses a node."""
+    return redirect_stdout(sys.stderr)
+
+
+def _jobs(text: str | None) -> "Jobs":
+    if text is None:
+        return None
+    if text.strip().lower() == "ray":
+        return "ray"
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"--jobs takes a number of processes, or ray; not {text!r}") from None
 
 
 def _numbers(text: str, kind: Callable[[str], Any], option: str) -> list[Any]:

@@ -17,10 +17,10 @@ from tunefork.comparison.runs import run_all
 from tunefork.comparison.statistics import Difference
 from tunefork.comparison.targets import Floats, Sources, gather
 from tunefork.comparison.transfer import hand_out
-from tunefork.comparison.workers import start_workers
+from tunefork.comparison.workers import Jobs, require_jobs, start_workers
 from tunefork.models.priors import Sources as PriorSources
 from tunefork.tuner.budget import Budget
-from tunefork.tuner.errors import InputError, SearcherError, require_count, unknown
+from tunefork.tuner.errors import InputError, SearcherError, unknown
 
 
 def compare(
@@ -36,7 +36,7 @@ def compare(
     noise: float = 0.0,
     priors: PriorSources = (),
     transfer: bool = False,
-    jobs: int | None = None,
+    jobs: Jobs = None,
     progress: bool = False,
 ) -> Comparison:
     """Run each searcher `repeats` times on each target, under the same seeds.
@@ -47,7 +47,7 @@ def compare(
     a `fraction` of the space or simulated `seconds`, with `batch` proposals in flight. `noise`
     blurs the costs that searchers hear, and not those that they are judged by. Every `bayes`
     gets the `priors` and, with `transfer`, the other targets of the same kernel. The work is
-    spread over `jobs` processes, one a core by default.
+    spread over `jobs` processes, one a core by default, or with `jobs="ray"` over a Ray cluster.
 
         comparison = compare("path/to/recordings", ["random", "pso", MySearcher()], budget=100)
         print(comparison)
@@ -55,7 +55,7 @@ def compare(
     """
     limit = Budget(budget, fraction, seconds)
     plan = Plan(DEFAULT_BUDGET if limit.unset else limit, repeats, seed, batch, noise)
-    require_count("jobs", jobs)
+    require_jobs(jobs)
     entrants = enter(searchers)
     if not entrants:
         raise InputError("there is nothing to compare: no searchers were given")
@@ -99,7 +99,7 @@ class Comparison:
         *,
         priors: PriorSources = (),
         transfer: bool = False,
-        jobs: int | None = None,
+        jobs: Jobs = None,
         progress: bool = False,
     ) -> Comparison:
         """This comparison with more searchers. Only they run; a label used before is replaced."""
@@ -163,7 +163,7 @@ class Comparison:
         return self.targets.index(target)
 
 
-def _with(old: Record, entrants: Sequence[Entrant], jobs: int | None, progress: bool) -> Record:
+def _with(old: Record, entrants: Sequence[Entrant], jobs: Jobs, progress: bool) -> Record:
     """`old`, with the runs of these entrants."""
     # Made for all entrants first, so that bad input is refused before anything runs.
     drivers = [{target: e.driver_for(target) for target in old.targets} for e in entrants]

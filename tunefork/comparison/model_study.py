@@ -19,7 +19,7 @@ from tunefork.comparison.record import versions
 from tunefork.comparison.statistics import Estimate, estimate
 from tunefork.comparison.table import Row, Table, as_csv, one_line
 from tunefork.comparison.targets import Floats, Sources, Target, gather
-from tunefork.comparison.workers import start_workers
+from tunefork.comparison.workers import Jobs, start_workers
 from tunefork.models.prediction import FEWEST_OK, accuracy
 from tunefork.models.registry import MODELS, as_model
 from tunefork.tuner.budget import Budget
@@ -54,7 +54,7 @@ def study_models(
     seed: int = 0,
     *,
     top: int = 10,
-    jobs: int | None = None,
+    jobs: Jobs = None,
     progress: bool = False,
 ) -> ModelStudy:
     """Train each model on random samples of each size, and test it on the rest of each target.

@@ -1,11 +1,12 @@
-"""Repeating work on every core, with a progress bar."""
+"""Repeating work on every core, of this machine or of a cluster, with a progress bar."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from pickle import PicklingError
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import get_reusable_executor
@@ -13,9 +14,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from threadpoolctl import threadpool_limits
 
-from tunefork.tuner.errors import SearcherError, require_count
+from tunefork.tuner.errors import InputError, SearcherError, require_count
 
 T = TypeVar("T")
+Jobs = int | Literal["ray"] | None
+_Spread = Callable[[Sequence[Callable[[], Any]]], Generator[Any, None, None]]
+"""Runs tasks somewhere, and yields their results in order."""
 
 # A task carries its target and rebuilds the space's indexes, so it should hold several repeats.
 _MOST_REPEATS_IN_A_TASK = 10
@@ -24,16 +28,16 @@ _MOST_REPEATS_IN_A_TASK = 10
 class Workers:
     """Processes that need no `__main__` guard, and take classes from scripts and notebooks."""
 
-    def __init__(self, jobs: int, bar: Progress) -> None:
-        self._jobs = jobs
+    def __init__(self, spread: _Spread, count: int, bar: Progress) -> None:
+        self._spread, self._count = spread, count
         self._bar = bar
         self._task = bar.task_ids[0]
 
     def repeat(self, work: Sequence[Callable[[int], T]], repeats: int, label: str) -> list[list[T]]:
         """`[[function(repeat) for repeat in range(repeats)] for function in work]`."""
-        size = min(_MOST_REPEATS_IN_A_TASK, math.ceil(len(work) * repeats / (4 * self._jobs)))
+        size = min(_MOST_REPEATS_IN_A_TASK, math.ceil(len(work) * repeats / (4 * self._count)))
         tasks = [
-            delayed(_call_each)(function, range(start, min(start + size, repeats)))
+            partial(_call_each, function, range(start, min(start + size, repeats)))
             for function in work
             for start in range(0, repeats, size)
         ]
@@ -41,26 +45,26 @@ class Workers:
         self._bar.update(self._task, description=label)
         done: list[T] = []
         try:
-            for chunk in Parallel(self._jobs, return_as="generator", max_nbytes=None)(tasks):
-                done += chunk
-                self._bar.advance(self._task, len(chunk))
-        except PicklingError as error:
-            raise SearcherError("it cannot be sent to a worker; jobs=1 needs none") from error
-        except BrokenExecutor as error:
-            # A worker that could not unpack its task sends a traceback; one that was killed, none.
-            remote = str(error.__cause__ or "").strip('"\n').splitlines()
-            cause = remote[-1] if remote else str(error).splitlines()[0]
-            raise SearcherError(f"its worker died: {cause}") from error
+            with closing(self._spread(tasks)) as chunks:
+                for chunk in chunks:
+                    done += chunk
+                    self._bar.advance(self._task, len(chunk))
         finally:
             self._bar.update(self._task, completed=before + len(work) * repeats)
         return [done[start : start + repeats] for start in range(0, len(done), repeats)]
 
 
+def require_jobs(jobs: object) -> None:
+    if not isinstance(jobs, str):
+        require_count("jobs", jobs)
+    elif jobs != "ray":
+        raise InputError(f"jobs is a number of processes, or 'ray' for a cluster; not {jobs!r}")
+
+
 @contextmanager
-def start_workers(jobs: int | None, progress: bool, total: int) -> Iterator[Workers]:
-    """`jobs` workers, or one a core, for `total` repeats in all."""
-    require_count("jobs", jobs)
-    jobs = jobs or int(cpu_count())
+def start_workers(jobs: Jobs, progress: bool, total: int) -> Iterator[Workers]:
+    """`jobs` workers, one a core, or those of a Ray cluster, for `total` repeats in all."""
+    require_jobs(jobs)
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -71,14 +75,35 @@ def start_workers(jobs: int | None, progress: bool, total: int) -> Iterator[Work
         transient=True,
     )
     bar.add_task("", total=total)
+    if jobs == "ray":
+        from tunefork.cluster import tasks  # an optional extra
+
+        workers = Workers(tasks.spread, tasks.count_cores(), bar)
+        with bar:
+            yield workers
+        return
+    count = jobs or int(cpu_count())
     # One thread each: more would fight over the cores, and could change the order of sums.
     with bar, threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
         try:
-            yield Workers(jobs, bar)
+            yield Workers(partial(_spread_here, count), count, bar)
         finally:
-            if jobs > 1:
+            if count > 1:
                 # Workers kept for the next call would run a user's module as it was before an edit.
                 get_reusable_executor(reuse=True).shutdown()
+
+
+def _spread_here(count: int, tasks: Sequence[Callable[[], T]]) -> Generator[T, None, None]:
+    try:
+        parallel = Parallel(count, return_as="generator", max_nbytes=None)
+        yield from parallel([delayed(task)() for task in tasks])
+    except PicklingError as error:
+        raise SearcherError("it cannot be sent to a worker; jobs=1 needs none") from error
+    except BrokenExecutor as error:
+        # A worker that could not unpack its task sends a traceback; one that was killed, none.
+        remote = str(error.__cause__ or "").strip('"\n').splitlines()
+        cause = remote[-1] if remote else str(error).splitlines()[0]
+        raise SearcherError(f"its worker died: {cause}") from error
 
 
 def _call_each(function: Callable[[int], T], repeats: range) -> list[T]:
