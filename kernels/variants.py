@@ -8,7 +8,8 @@ from typing import Any
 from tunefork.kernels.catalogue import FAMILIES, Family
 from tunefork.kernels.precision import sources
 from tunefork.kernels.rules import Rules
-from tunefork.kernels.sizes import without_data
+from tunefork.kernels.sizes import meant_for, without_data
+from tunefork.tuner.device.discovery import Device
 from tunefork.tuner.problem import Problem
 
 # Every tile divides these sizes, and with these settings every configuration is in the space.
@@ -35,6 +36,20 @@ class Variant:
             settings = {name: size for name, size in _ROOMY.items() if name in self.family.settings}
         with without_data():
             problem = self.family.define(precision=precision, **settings, **self.choice)
+        assert isinstance(problem, Problem)
+        return problem
+
+    def to_tune(self, precision: str, settings: Mapping[str, Any], device: Device) -> Problem:
+        """The problem with its data. Of gemm's spaces, it has the most promising that fits."""
+        choice = self.choice
+        if self.name == "gemm":
+            m, n, k = (settings[side] for side in "mnk")
+            if device.kind == "gpu" and not (m % 32 or n % 32 or k % 8):
+                choice = {"space": "fast"}
+            elif not (m % 16 or n % 16 or k % 16):
+                choice = {"space": "large"}
+        with meant_for(device):
+            problem = self.family.define(precision=precision, **settings, **choice)
         assert isinstance(problem, Problem)
         return problem
 

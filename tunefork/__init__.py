@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tunefork.api import run, tune
     from tunefork.comparison import compare
     from tunefork.database import override_parameters, retrieve_parameters
+    from tunefork.launching import Launcher
     from tunefork.models.prediction import Prediction
     from tunefork.searchers.conformance import check_searcher
     from tunefork.tuner.arguments import InOut, Local, Output, Scalar, Scratch
@@ -34,6 +35,7 @@ __all__ = [
     "InOut",
     "Journal",
     "Launch",
+    "Launcher",
     "Local",
     "Measurement",
     "Model",
@@ -66,6 +68,7 @@ _NAMES_BY_MODULE = {
     "api": ("run", "tune"),
     "comparison": ("compare",),
     "database": ("override_parameters", "retrieve_parameters"),
+    "launching": ("Launcher",),
     "models.prediction": ("Prediction",),
     "searchers.conformance": ("check_searcher",),
     "tuner.arguments": ("InOut", "Local", "Output", "Scalar", "Scratch"),

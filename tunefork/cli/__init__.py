@@ -9,6 +9,7 @@ from tunefork.cli.common import messages
 from tunefork.cli.compare import Peers, compare
 from tunefork.cli.export import export
 from tunefork.cli.listing import devices, kernels
+from tunefork.cli.params import params
 from tunefork.cli.show import show
 from tunefork.cli.tune import tune
 from tunefork.tuner.errors import InputError, TuningError
@@ -25,6 +26,7 @@ app.command()(tune)
 app.command()(show)
 app.command()(compare)
 app.command()(export)
+app.add_typer(params, name="params")
 
 
 @app.callback()

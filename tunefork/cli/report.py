@@ -8,9 +8,11 @@ from rich.table import Table
 
 from tunefork.cli.common import results as out
 from tunefork.progress import RATE_UNITS, describe_cost
+from tunefork.tuner.errors import InputError
 from tunefork.tuner.formula import describe_config
 from tunefork.tuner.measurement import Measurement
 from tunefork.tuner.result import ModelReport, Result
+from tunefork.tuner.source import define_line
 
 _MESSAGE_LINES = 6
 
@@ -144,4 +146,7 @@ def _print_winner(result: Result) -> None:
             else f"It is {result.speedup:.2f} times as fast as the baseline."
         )
     for name, value in result.best.config.items():
-        _line(f"#define {name} {int(value) if isinstance(value, bool) else value}")
+        try:
+            _line(define_line(name, value))
+        except InputError:  # a recording's parameter may have any name
+            _line(f"{name} = {value!r}")

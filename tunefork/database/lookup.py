@@ -67,9 +67,11 @@ def retrieve_parameters(
         size: Such as `{"m": 64, "n": 512}`, `(64, 512)`, or one number for every side. With none,
             the largest size that was tuned is taken.
     """
-    subjects = subjects_of(kernel, precision, size)
-    found = find(subjects, device_of(device))
-    in_order = sorted(found, key=lambda one: subjects.index(one.subject))
+    return as_parameters(find(subjects_of(kernel, precision, size), device_of(device)))
+
+
+def as_parameters(found: Sequence[Found]) -> Parameters:
+    in_order = sorted(found, key=lambda one: list(one.config))  # gemv's WGS1, WGS2, WGS3
     parameters = Parameters(item for one in in_order for item in one.config.items())
     parameters.origin = found[0].origin
     parameters.explanation = "\n".join(f"{one.subject.name}: {one.explanation}" for one in found)

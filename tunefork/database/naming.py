@@ -34,7 +34,7 @@ def subjects_of(kernel: str | Problem, precision: Any, size: Any = None) -> Sequ
         raise InputError(f"a kernel is a name or a Problem, not {kernel!r:.60}")
     if kernel.lower().startswith(LIBRARY_PREFIX):
         stored = storage.entries(name := library_name(kernel))
-        return [_library(name, precision, _like_stored(size, stored))]
+        return [_library(name, precision, like_stored(size, stored))]
     if variants := variants_named(kernel):
         return [_built_in(variant, precision, size) for variant in variants]
     return [_named(kernel, precision, size)]
@@ -91,10 +91,10 @@ def _named(kernel: str, precision: Any, size: Any) -> Named:
     if not (matching := [e for e in stored if e.precision == precision_name(precision)]):
         precisions = ", ".join(sorted({entry.precision for entry in stored}))
         raise InputError(f"{kernel} is stored in {precisions}, and not in {precision}")
-    return Named(matching, _like_stored(size, matching))
+    return Named(matching, like_stored(size, matching))
 
 
-def _like_stored(size: Any, stored: Sequence[Entry]) -> Config | None:
+def like_stored(size: Any, stored: Sequence[Entry]) -> Config | None:
     """A size under the names that the stored ones have."""
     known: Mapping[str, object] = {n: value for entry in stored for n, value in entry.size.items()}
     if size is None or not known:

@@ -1,0 +1,64 @@
+"""Picking entries out of many, and judging those that come from elsewhere."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from msgspec.structs import replace
+
+from tunefork.database.entry import Entry
+from tunefork.database.naming import like_stored, stored_names, subjects_of
+from tunefork.database.size import distance, volume
+from tunefork.database.subjects import LIBRARY_PREFIX, Subject
+from tunefork.kernels.precision import precision_name
+from tunefork.kernels.variants import VARIANTS
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.errors import InputError
+
+
+def matching(
+    entries: Iterable[Entry], kernel: str | None, precision: str | None, device: str | None
+) -> list[Entry]:
+    """Sorted. `device` may be part of the name of one that this machine does not have."""
+    names = None if kernel is None else stored_names(kernel)
+    if device and device.isdecimal() and len(device) < 3:
+        device = select(device).name
+    chosen = [
+        entry
+        for entry in entries
+        if (names is None or entry.kernel in names)
+        and (precision is None or entry.precision == precision_name(precision))
+        and (device or "").lower() in entry.device.lower()
+    ]
+    return sorted(chosen, key=lambda e: (e.device, e.driver, e.kernel, e.precision, volume(e.size)))
+
+
+def of_size(entries: list[Entry], size: Any) -> list[Entry]:
+    if size is None:
+        return entries
+    wanted = like_stored(size, entries)
+    return [entry for entry in entries if wanted and not distance(wanted, entry.size)]
+
+
+def is_outdated(entry: Entry) -> bool:
+    """Whether it is of a built-in kernel whose source has changed since."""
+    if entry.kernel not in VARIANTS:
+        return False
+    return entry.source != _subject(entry.kernel, entry.precision).source(entry.parameters)
+
+
+def checked(entry: Entry) -> Entry:
+    """As it would have been stored here. A user's kernel is checked when its problem asks."""
+    entry = replace(entry, precision=precision_name(entry.precision))
+    if (names := stored_names(entry.kernel)) != [entry.kernel]:
+        raise InputError(f"its kernel must be named {' or '.join(names)}")
+    is_known = entry.kernel in VARIANTS or entry.kernel.startswith(LIBRARY_PREFIX)
+    if not is_known or is_outdated(entry):
+        return entry
+    complete = _subject(entry.kernel, entry.precision).complete(entry.parameters)
+    return replace(entry, parameters=complete)
+
+
+@cache
+def _subject(kernel: str, precision: str) -> Subject:
+    return subjects_of(kernel, precision)[0]

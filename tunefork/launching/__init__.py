@@ -1,0 +1,5 @@
+"""Launching a kernel with its stored parameters, on the caller's own queue and arrays."""
+
+from tunefork.launching.launcher import Launcher
+
+__all__ = ["Launcher"]

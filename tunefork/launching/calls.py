@@ -1,0 +1,144 @@
+"""From the arguments of a call to the problem that it poses."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pyopencl.array import Array
+
+from tunefork.database.naming import subject_of, subjects_of
+from tunefork.database.subjects import LIBRARY_PREFIX, BuiltIn, Subject, pinned
+from tunefork.kernels.variants import NAMES, variants_named
+from tunefork.launching.signature import Signature
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formula import Config
+from tunefork.tuner.problem import Problem
+
+_SCALARS = {"alpha": 1, "beta": 0}
+
+
+@dataclass(frozen=True)
+class Posed:
+    """A kernel at the size of one call. A built-in one that was named has no `problem` yet."""
+
+    subjects: Sequence[Subject]
+    signature: Signature
+    problem: Problem | None = None
+
+    def runnable(self, subject: Subject, config: Config) -> tuple[Problem, Signature]:
+        if self.problem:
+            is_ours = isinstance(subject, BuiltIn)
+            return pinned(self.problem, config) if is_ours else self.problem, self.signature
+        assert isinstance(subject, BuiltIn)
+        return pinned(subject.outline, config), _signature_of(subject)
+
+    def problem_to_tune(self, subject: Subject, device: Device) -> Problem:
+        if self.problem:
+            return self.problem
+        assert isinstance(subject, BuiltIn)
+        assert subject.size
+        return subject.variant.to_tune(subject.precision, subject.size, device)
+
+
+class BuiltInCalls:
+    """The arrays in order; the scalars by keyword, and also the sizes that no shape tells."""
+
+    def __init__(self, name: str) -> None:
+        if not (variants := variants_named(name)):
+            raise InputError(f"{unknown('kernel', name, NAMES)}. For your own, give its Problem")
+        self._name, self._family = name, variants[0].family
+        self._scalars = {scalar: _SCALARS[scalar] for scalar in self._family.scalars}
+
+    def read(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[Hashable, Sequence[Any]]:
+        """What tells this call's size from another's, and the values for its signature."""
+        layouts = tuple((a.shape, a.dtype) if isinstance(a, Array) else None for a in arguments)
+        settings = {name: value for name, value in keywords.items() if name not in self._scalars}
+        scalars = [keywords.get(name, default) for name, default in self._scalars.items()]
+        return (layouts, _key_of(settings)), [*arguments, *scalars]
+
+    def pose(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Posed:
+        family = self._family
+        for name in keywords:
+            if name not in (known := [*self._scalars, *family.settings, "precision"]):
+                raise InputError(f"{self._name}: {unknown('keyword', name, known)}")
+        if len(arguments) != len(family.arrays):
+            by_keyword = f", and {' and '.join(self._scalars)} by keyword" * bool(self._scalars)
+            raise InputError(
+                f"{self._name} takes {len(family.arrays)} arrays{by_keyword}; "
+                f"it was given {len(arguments)} arguments"
+            )
+        told = self._told_by(arguments) | dict(keywords)
+        if lacking := [name for name in [*family.sizes, "precision"] if name not in told]:
+            raise InputError(
+                f"{self._name} ({family.summary}) cannot tell {', '.join(lacking)} from its "
+                "arguments; give pyopencl arrays of the matrices' shapes, or say so by keyword"
+            )
+        size = {name: told[name] for name in family.settings if name in told}
+        subjects = subjects_of(self._name, told["precision"], size)
+        return Posed(subjects, _signature_of(subjects[0]))
+
+    def _told_by(self, arguments: Sequence[Any]) -> dict[str, Any]:
+        told: dict[str, Any] = {}
+        for axes, array in zip(self._family.arrays, arguments, strict=True):
+            if not isinstance(array, Array):
+                continue
+            told.setdefault("precision", array.dtype)
+            if isinstance(axes, str):
+                told[axes] = array.shape
+            elif len(axes) == 1:
+                told.setdefault(axes[0], array.size)
+            elif len(axes) == array.ndim:
+                told = dict(zip(axes, array.shape, strict=True)) | told
+        return told
+
+
+class OwnCalls:
+    """The problem's arguments in order. Keywords go to the function that makes the problem."""
+
+    def __init__(self, kernel: Problem | Callable[..., Problem]) -> None:
+        if not (isinstance(kernel, Problem) or callable(kernel)):
+            raise InputError(
+                f"a kernel is a name, a Problem or a function that makes one, not {kernel!r:.60}"
+            )
+        self._kernel = kernel
+
+    def read(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> tuple[Hashable, Sequence[Any]]:
+        return _key_of(keywords), arguments
+
+    def pose(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Posed:
+        if not isinstance(self._kernel, Problem):
+            problem = self._kernel(**keywords)
+        elif keywords:
+            raise InputError(
+                f"a Problem has one size, so its launch takes no {', '.join(keywords)}; for "
+                "several, give the Launcher a function that makes the Problem"
+            )
+        else:
+            problem = self._kernel
+        if not isinstance(problem, Problem):
+            raise InputError(f"the function must return a Problem, not {problem!r:.60}")
+        if problem.language != "opencl" or problem.name.startswith(LIBRARY_PREFIX):
+            raise InputError(
+                f"a Launcher compiles OpenCL source, which {problem.name} is not; "
+                "retrieve_parameters gives its parameters"
+            )
+        return Posed([subject_of(problem)], Signature.of(problem), problem)
+
+
+def _signature_of(subject: Subject) -> Signature:
+    assert isinstance(subject, BuiltIn)
+    return Signature.of_built_in(subject.outline, subject.variant.family.scalars)
+
+
+def _key_of(keywords: Mapping[str, Any]) -> Hashable:
+    try:
+        return frozenset(keywords.items())
+    except TypeError:
+        raise InputError(
+            f"keywords tell one size from another, so they must be hashable: {keywords!r:.80}"
+        ) from None

@@ -1,0 +1,169 @@
+"""`Launcher`."""
+
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+
+from tunefork import api
+from tunefork.database import memory, storage, store_winner
+from tunefork.database.lookup import Found, NothingStored, Parameters, as_parameters, find
+from tunefork.launching.calls import BuiltInCalls, OwnCalls, Posed
+from tunefork.launching.ready import Ready
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.errors import InputError, TuningError, unknown
+from tunefork.tuner.formula import Config
+from tunefork.tuner.loop import StopReason
+from tunefork.tuner.plan import Program
+from tunefork.tuner.problem import Problem
+from tunefork.tuner.result import Result
+
+logger = logging.getLogger(__name__)
+
+_MOST_SIZES = 256
+_TUNING_SECONDS = 10
+_SETTLED = "override", "this size"
+
+
+@dataclass
+class _Size:
+    """What is kept from one launch at a size to the next."""
+
+    posed: Posed
+    revision: object = None
+    found: Found | None = None
+    ready: Ready | None = None
+    tuned: Found | None = None
+    """The winner of tuning on first use, which serves even if the database would not take it."""
+
+
+class Launcher:
+    """A kernel, ready to launch on a pyopencl queue with the parameters that are stored for it.
+
+        gemm = tunefork.Launcher("gemm", queue)
+        gemm(a, b, c, alpha=1, beta=0)
+
+    The first launch at a size looks the parameters up and compiles; later ones only enqueue, until
+    an override or a new winner changes the answer.
+
+    Args:
+        kernel: A built-in family's name; it is called with its arrays, whose shapes and dtype tell
+            the size and precision. Or a `Problem`; it is called with its arguments, less those
+            that depend on the configuration. Or a function that makes a `Problem` from the
+            keywords of the call, for a kernel of your own at several sizes.
+        queue: The `pyopencl.CommandQueue` to launch on.
+        tune: Tune on first use for each size that has no winner, and store it. True searches for
+            ten seconds; a dict holds settings for `tunefork.tune`, such as `{"budget": 100}`.
+    """
+
+    def __init__(
+        self,
+        kernel: str | Problem | Callable[..., Problem],
+        queue: cl.CommandQueue,
+        *,
+        tune: bool | Mapping[str, Any] = False,
+    ) -> None:
+        if not isinstance(queue, cl.CommandQueue):
+            raise InputError(f"queue must be a pyopencl.CommandQueue, not {queue!r:.60}")
+        self._calls = BuiltInCalls(kernel) if isinstance(kernel, str) else OwnCalls(kernel)
+        self._queue, self._device = queue, select(queue)
+        self._tuning = _tuning_settings(tune)
+        self._database = storage.location()
+        self._sizes: dict[Hashable, _Size] = {}
+        self._programs: dict[Program, cl.Program] = {}
+        self._last: Found | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def parameters(self) -> Parameters | None:
+        """Those of the last launch, with their `origin`."""
+        return as_parameters([self._last]) if self._last else None
+
+    def __call__(
+        self, *arguments: Any, wait_for: Sequence[cl.Event] | None = None, **keywords: Any
+    ) -> cl.Event:
+        """Enqueue the kernel after `wait_for`, and return the event of its last launch."""
+        key, values = self._calls.read(arguments, keywords)
+        with self._lock:
+            size = self._sizes.get(key) or self._add(key, self._calls.pose(arguments, keywords))
+            if size.revision != (revision := memory.revision(self._database)):
+                size.posed.signature.convert(values)  # a mistake should not wait for a tuning
+                self._prepare(size)
+                size.revision = revision
+            assert size.ready
+            event = size.ready.launch(values, wait_for or ())
+            self._last = size.found
+            return event
+
+    def _add(self, key: Hashable, posed: Posed) -> _Size:
+        if len(self._sizes) >= _MOST_SIZES:
+            del self._sizes[next(iter(self._sizes))]
+            self._programs.clear()
+        return self._sizes.setdefault(key, _Size(posed))
+
+    def _prepare(self, size: _Size) -> None:
+        found, earlier = self._choose(size), size.found
+        if not earlier or (found.subject, found.config) != (earlier.subject, earlier.config):
+            problem, signature = size.posed.runnable(found.subject, found.config)
+            size.ready = Ready(problem, found.config, signature, self._queue, self._programs)
+        size.found = found
+
+    def _choose(self, size: _Size) -> Found:
+        if self._tuning is None:
+            return find(size.posed.subjects, self._device)[0]
+        found = self._look_up(size.posed)
+        if not (size.tuned or any(one.origin in _SETTLED for one in found)):
+            size.tuned = self._tune(size.posed, found, self._tuning)
+            found = self._look_up(size.posed)
+        return (
+            size.tuned if size.tuned and not (found and found[0].origin in _SETTLED) else found[0]
+        )
+
+    def _look_up(self, posed: Posed) -> list[Found]:
+        try:
+            return find(posed.subjects, self._device)
+        except NothingStored:
+            return []
+
+    def _tune(self, posed: Posed, so_far: Sequence[Found], settings: Mapping[str, Any]) -> Found:
+        """In workers and on the problem's own data, so the caller's arrays play no part."""
+        winners = []
+        for subject in posed.subjects:
+            problem = posed.problem_to_tune(subject, self._device)
+            known = [one.config for one in so_far if one.subject is subject]
+            first = {"initial": _within(problem, known)}
+            result = api.tune(problem, **{**first, **settings, "device": self._queue})
+            if result.stop_reason == StopReason.INTERRUPTED:
+                raise KeyboardInterrupt
+            self._store(problem, result)
+            config, cost = subject.complete(result.best.config), result.best.cost
+            winners.append(Found(subject, config, "this size", "tuned on first use", (cost,)))
+        return min(winners, key=lambda winner: winner.rank)
+
+    def _store(self, problem: Problem, result: Result) -> None:
+        try:
+            store_winner(problem, result, self._device)
+        except TuningError as error:
+            logger.warning("%s: the winner holds for this launcher only: %s", problem.name, error)
+
+
+def _tuning_settings(tune: bool | Mapping[str, Any]) -> Mapping[str, Any] | None:
+    if not isinstance(tune, bool | Mapping):
+        raise InputError(f"tune is True, or settings such as {{'budget': 100}}; not {tune!r:.60}")
+    if tune is False:
+        return None
+    settings = {} if tune is True else dict(tune)
+    for name in settings:
+        if name not in (known := list(inspect.signature(api.tune).parameters)[1:]):
+            raise InputError(unknown("setting of tune", name, known))
+    limited = settings.keys() & {"budget", "fraction", "seconds"}
+    return settings if limited else {"seconds": _TUNING_SECONDS, **settings}
+
+
+def _within(problem: Problem, configs: Sequence[Config]) -> list[Config]:
+    cut = [{name: config[name] for name in problem.space.parameters} for config in configs]
+    return [config for config in cut if config in problem.space]

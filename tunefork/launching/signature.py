@@ -1,0 +1,105 @@
+"""What the caller passes at each launch, checked against what the problem has in its place."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from tunefork.tuner import arguments
+from tunefork.tuner.arguments import Local, Scalar, Scratch, array_of, is_buffer
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.planner import Planner
+from tunefork.tuner.problem import Problem
+
+_DERIVED = Scratch, Scalar, Local
+"""The arguments that follow from the configuration, and that the caller does not pass."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    kernel: str
+    stand_ins: Sequence[Any]
+    """The problem's own arguments, which the caller's replace."""
+    labels: Sequence[str]
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Signature":
+        planner = Planner(problem)
+        listed = [a for a in planner.arguments if not isinstance(a, _DERIVED)]
+        listed += [b for b in planner.buffers if not any(b is a for a in listed)]
+        return cls(problem.name, listed, [f"argument {n + 1}" for n in range(len(listed))])
+
+    @classmethod
+    def of_built_in(cls, problem: Problem, scalars: Sequence[str]) -> "Signature":
+        arrays = [a for a in problem.arguments if is_buffer(a)]
+        factors = [a for a in problem.arguments if isinstance(a, np.inexact)]
+        labels = [f"array {n + 1}" for n in range(len(arrays))]
+        return cls(problem.name, [*arrays, *factors], [*labels, *scalars])
+
+    def places_in(self, arguments: Sequence[Any]) -> dict[int, int]:
+        """By position among a launch's arguments, the number of the value that goes there."""
+        numbers = defaultdict(list)
+        for number, stand_in in enumerate(self.stand_ins):
+            numbers[id(stand_in)].append(number)
+        # An object that the problem lists twice, such as a square's side, stands for each in turn.
+        turns = {identity: cycle(listed) for identity, listed in numbers.items()}
+        return {at: next(turns[id(a)]) for at, a in enumerate(arguments) if id(a) in turns}
+
+    def convert(self, values: Sequence[Any]) -> list[Any]:
+        """A buffer for each array, and bytes for each scalar."""
+        if len(values) != len(self.stand_ins):
+            raise InputError(
+                f"{self.kernel} takes {len(self.stand_ins)} arguments "
+                f"({', '.join(map(_describe, self.stand_ins))}), not {len(values)}"
+            )
+        converted = []
+        for label, stand_in, value in zip(self.labels, self.stand_ins, values, strict=True):
+            try:
+                converted.append(
+                    _buffer(value, array_of(stand_in))
+                    if is_buffer(stand_in)
+                    else _scalar(value, stand_in.dtype)
+                )
+            except InputError as error:
+                raise InputError(f"{label} of {self.kernel} {error}") from None
+        return converted
+
+
+def _buffer(given: Any, like: arguments.Array) -> cl.MemoryObjectHolder:
+    if isinstance(given, Array):
+        shaped = given.shape == like.shape or (given.size == like.size and given.ndim != like.ndim)
+        if given.dtype != like.dtype or not shaped:
+            raise InputError(f"must be {_describe(like)}, not {given.dtype} {given.shape}")
+        if given.offset or not given.flags.c_contiguous:
+            raise InputError("is a slice or is column-major; it must be a whole, row-major array")
+        given = given.base_data
+    if not isinstance(given, cl.MemoryObjectHolder):
+        raise InputError(
+            f"is a {type(given).__name__}, but must be a pyopencl array or Buffer; "
+            "pyopencl.array.to_device makes one"
+        )
+    if given.size < like.nbytes:
+        raise InputError(f"has {given.size:,} bytes, but {_describe(like)} takes {like.nbytes:,}")
+    return given
+
+
+def _scalar(given: Any, dtype: np.dtype[Any]) -> bytes:
+    if isinstance(given, int | float | complex | np.generic | np.ndarray):
+        value = np.asarray(given)
+        whole = dtype.kind in "iub" and value.dtype.kind in "iub"
+        if value.ndim == 0 and (whole or np.can_cast(value.dtype, dtype, "same_kind")):
+            cast = value.astype(dtype)
+            if not whole or cast == value:
+                return cast.tobytes()
+    raise InputError(f"must be a scalar that {dtype} can hold, not {given!r:.60}")
+
+
+def _describe(argument: Any) -> str:
+    if is_buffer(argument):
+        return f"{array_of(argument).dtype} {array_of(argument).shape}"
+    return str(argument.dtype)
