@@ -61,7 +61,8 @@ def test_a_recording_is_tuned_with_a_model(tmp_path):
         ([*GEMM, "--fraction", 512], "(0, 1]"),
         ([*GEMM, "--device", 99], "no device"),
         ([*GEMM, "--journal", "run.json", "-o", "./run.json"], "would overwrite"),
-        (["tune", "mine.cl"], "from Python"),
+        (["tune", "mine.cl"], "problem file"),
+        (["tune", "missing.json"], "there is no file missing.json"),
     ],
 )
 def test_bad_input_gets_a_message_and_no_traceback(arguments, message, capsys):

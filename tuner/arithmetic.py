@@ -108,6 +108,14 @@ _BOUNDED: dict[Callable[[Any, Any], Any], Callable[[Any, Any], Any]] = {
 }
 
 
+def _absolute(value: Values) -> Values:
+    return abs(number(value))
+
+
+def _ceil_div(dividend: Values, divisor: Values) -> Values:
+    return -calculate(operator.floordiv, -number(dividend), divisor)
+
+
 def _truncate(values: Values) -> Values:
     values = number(values)
     if values.dtype != object and (abs(values) < _MACHINE_INTEGERS).all():
@@ -140,7 +148,7 @@ COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 FUNCTIONS: dict[str, Callable[..., Values]] = {
     "min": lambda *columns: reduce(np.minimum, alike(*columns)),
     "max": lambda *columns: reduce(np.maximum, alike(*columns)),
-    "abs": lambda value: abs(number(value)),
+    "abs": _absolute,
     "int": _truncate,
-    "ceil_div": lambda dividend, divisor: -calculate(operator.floordiv, -number(dividend), divisor),
+    "ceil_div": _ceil_div,
 }

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunefork.tuner.allowance import spend
-from tunefork.tuner.arithmetic import Values, alike, compare, number
+from tunefork.tuner.arithmetic import Values, alike, compare
 
 Table = Mapping[str, Values]
 Evaluator = Callable[[Table, int], Values]
@@ -24,7 +24,8 @@ def apply(function: Callable[..., Values], *operands: Evaluator) -> Evaluator:
 
 
 def pick(items: Values, positions: Values) -> Values:
-    return items[np.array(number(positions).tolist() or np.zeros(0, int))]
+    whole = map(operator.index, positions.tolist())
+    return items.take(np.fromiter(whole, dtype=np.intp, count=len(positions)))
 
 
 def _only(operand: Evaluator, columns: Table, chosen: NDArray[np.bool_]) -> Values:

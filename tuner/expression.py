@@ -8,7 +8,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,7 @@ from tunefork.tuner.evaluators import (
     short_circuit,
 )
 
+T = TypeVar("T")
 Column = NDArray[np.object_]
 Columns = Mapping[str, Column]
 Lists = Mapping[str, Sequence[Any]]
@@ -63,6 +64,13 @@ class Expression:
         spend(self._steps * rows)
         return self._evaluate(columns, rows).astype(object, copy=False)
 
+    def once(self, values: Mapping[str, object]) -> Any:
+        """The value, given one for each name."""
+        try:
+            return self.evaluate({n: np.full(1, values[n], object) for n in self.names}, 1)[0]
+        except _FAULTS as error:
+            raise _failed(self.text, error) from None
+
     def tabulate(self, name: str, count: int) -> Iterator[Values]:
         """The values as `name` runs through `range(count)`, a stretch at a time."""
         spend(self._steps * count)
@@ -77,7 +85,7 @@ class Expression:
 def list_of(text: str) -> list[Any]:
     """The values of a list, such as `[1, 2] + [4 * i for i in range(1, 9)]`."""
     reader = _Reader(text, {})
-    return list(reader.read(reader.items).tolist())
+    return list(reader.read(reader.items))
 
 
 class _Reader:
@@ -91,7 +99,7 @@ class _Reader:
         self.names: list[str] = []
         self.steps = 0
 
-    def read(self, translate: Callable[[ast.expr], Any]) -> Any:
+    def read(self, translate: Callable[[ast.expr], T]) -> T:
         try:
             tree = ast.parse(self._text, mode="eval")
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -149,6 +157,8 @@ class _Reader:
         match node:
             case ast.Name(id=name) if name in self._lists:
                 return self._listed(self._lists[name])
+            case ast.Name(id=name):
+                raise self._refusal(unknown("list", name, self._lists))
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 return self._listed([self._over(part, {}, 1)[0] for part in parts])
             case ast.Call(func=ast.Name(id="range"), args=bounds, keywords=[]):
@@ -216,7 +226,7 @@ class _Reader:
         if isinstance(among, ast.List | ast.Tuple) and among.elts:
             return any_equal(value, list(map(self.value, among.elts)))
         contains = np.frompyfunc(frozenset(self.items(among)).__contains__, 1, 1)
-        return apply(lambda values: contains(values).astype(bool), value)
+        return apply(lambda values: np.asarray(contains(values), dtype=bool), value)
 
     def _source(self, node: ast.expr) -> str:
         return f"{ast.get_source_segment(self._text, node)!r:.200}"

@@ -1,4 +1,4 @@
-"""`tunefork show`: explain a run or a recording."""
+"""`tunefork show`: explain a run, a recording or the space of a T1 file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,21 +6,35 @@ from typing import Annotated
 import typer
 
 from tunefork.cli.common import AsJson, pick_result, print_json
+from tunefork.tuner.errors import InputError
 
 
 def show(
-    file: Annotated[Path, typer.Argument(help="A result, a journal or another tuner's file.")],
+    file: Annotated[
+        Path, typer.Argument(help="A result, a journal, another tuner's results, or a T1 file.")
+    ],
     name: Annotated[
         str | None, typer.Option(help="Which problem, if there are several; by default the last.")
     ] = None,
     as_json: AsJson = False,
     top: Annotated[int, typer.Option(min=1, help="How many configurations to list.")] = 10,
 ) -> None:
-    """Explain a run or a recording: the winners, the spread, and which parameters matter."""
+    """Explain a run or a recording: the winners, the spread, and which parameters matter.
+
+    Of a T1 problem file, show the space, for which its kernel is not needed.
+    """
     from tunefork.cli.explanation import print_explanation
     from tunefork.cli.report import print_result, summary
     from tunefork.explanation import explain
+    from tunefork.problem_files.document import is_t1
 
+    if is_t1(file):
+        from tunefork.cli.outline import show_outline
+
+        if name is not None:
+            raise InputError("--name picks among results, and a T1 file holds one problem")
+        show_outline(file, as_json)
+        return
     result = pick_result(file, name)
     explanation = explain(result) if result.ranking else None
     if as_json:

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from tunefork.cli.common import AsJson, print_json, results
-from tunefork.tuner.errors import InputError, TuningError, unknown
+from tunefork.cli.common import AsJson
+from tunefork.tuner.errors import InputError, TuningError
 
 if TYPE_CHECKING:
-    from tunefork.cli.library import Choice, Survey
     from tunefork.searchers import Bayes
-    from tunefork.tuner.problem import Problem
-    from tunefork.tuner.result import Result
-
-_INTERRUPTED = 130
+    from tunefork.tuner.result import Results
 
 
 def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
@@ -29,7 +25,8 @@ def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
 
 def tune(
     target: Annotated[
-        str, typer.Argument(help="A built-in kernel, all, or a recording to replay.")
+        str,
+        typer.Argument(help="A built-in kernel, all, a T1 or Python problem file, or a recording."),
     ],
     size: Annotated[str | None, _option("Kernel", "Such as m=256,n=256,k=256.")] = None,
     precision: Annotated[str | None, _option("Kernel", "Such as float32, the default.")] = None,
@@ -60,73 +57,71 @@ def tune(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the best configuration of a kernel."""
+    """Find the best configuration of a kernel. Options override what a T1 file says."""
     from tunefork import Final, Journal, Result, Timing, api
-    from tunefork.cli.library import Choice, default_journal
+    from tunefork.cli.library import Choice
+    from tunefork.cli.opening import Opened, open_target, telling_warnings
+    from tunefork.cli.outcome import (
+        report,
+        report_survey,
+        require_free,
+        require_harmless,
+        require_success,
+    )
+    from tunefork.problem_files.python_file import users_code
 
+    in_use = [Path(target), *([journal] if journal else []), *(prior or [])]
     if output:
-        _require_free(output, [Path(target), *([journal] if journal else []), *(prior or [])])
+        require_free(output, in_use)
     choice = Choice(_assignments("--size", size or ""), precision, variant, space)
     final = Final(baseline=_assignments("--baseline", baseline) if baseline else None)
 
-    def search(problem: Problem | Result) -> Result:
-        path = journal or (None if isinstance(problem, Result) else default_journal(problem))
-        return api.tune(
-            problem,
+    def search(opened: Opened) -> Result | Results:
+        path = journal or opened.journal
+        settings = opened.settings(
             searcher=_informed(searcher, prior) if prior else searcher,
             budget=budget,
             fraction=fraction,
             seconds=seconds,
-            seed=seed,
-            batch=batch,
-            model=model,
-            top=top,
             device=device,
-            timeout=timeout,
-            runs=runs,
-            timing=Timing(cold_cache=cold_cache),
-            final=final,
-            journal=path and Journal(path, fresh),
-            progress=True,
         )
+        with users_code():
+            return api.tune(
+                opened.target,
+                **settings,
+                seed=seed,
+                batch=batch,
+                model=model,
+                top=top,
+                timeout=timeout,
+                runs=runs,
+                timing=Timing(cold_cache=cold_cache),
+                final=final,
+                journal=path and Journal(path, fresh),
+                progress=True,
+            )
 
     if choice.is_several(target):
         if baseline:
             raise InputError("--baseline is for one kernel, and of gemv for one --variant")
-        _report_survey(choice.tune_each(target, device, search), output, as_json)
+        survey = choice.tune_each(
+            target, device, lambda problem: cast(Result, search(Opened.built_in(problem)))
+        )
+        report_survey(survey, output, as_json)
         return
-    try:
-        result = search(_open(target, choice, device))
-    except TuningError as error:
-        if error.result is not None:
-            _report(error.result, output, as_json)
-        raise
-    if _report(result, output, as_json) == "interrupted":
-        raise typer.Exit(_INTERRUPTED)
-
-
-def _require_free(output: Path, in_use: list[Path]) -> None:
-    if output.is_dir():
-        raise InputError(f"--output {output} is a folder")
-    if output.suffix == ".csv":
-        raise InputError("--output saves JSON; `tunefork export` makes CSV from that")
-    if output.resolve() in [path.resolve() for path in in_use]:
-        raise InputError(f"--output would overwrite {output}, which this run reads")
-
-
-def _open(target: str, choice: Choice, device: str | None) -> Problem | Result:
-    from tunefork import load
-    from tunefork.kernels.catalogue import FAMILIES
-
-    if target in FAMILIES:
-        return choice.problem(target, device)
-    if Path(target).suffix in (".py", ".cl", ".cu"):
-        raise InputError("a kernel of your own is tuned from Python, with tunefork.tune(problem)")
-    if not Path(target).exists():
-        raise InputError(f"{unknown('kernel', target, [*FAMILIES, 'all'])}; nor is it a file")
-    if choice.sizes or choice.precision or choice.variant or choice.space:
-        raise InputError("--size, --precision, --variant and --space are for built-in kernels")
-    return load(target)
+    with telling_warnings():
+        opened = open_target(target, choice, device)
+        if not output and (output := opened.output):
+            require_harmless(output)
+            require_free(output, in_use)
+        try:
+            outcome = search(opened)
+        except TuningError as error:
+            if error.result is not None:
+                report(error.result, output, as_json)
+            raise
+    report(outcome, output, as_json)
+    require_success(outcome)
 
 
 def _informed(searcher: str | None, priors: list[Path]) -> Bayes:
@@ -149,32 +144,3 @@ def _assignments(option: str, text: str) -> dict[str, int]:
             raise InputError(f"{option} gives {match[1]} twice")
         values[match[1]] = int(match[2])
     return values
-
-
-def _report(result: Result, output: Path | None, as_json: bool) -> str:
-    """Show the result before saving it, which may fail. Returns why the search stopped."""
-    from tunefork.cli.report import print_result, summary
-
-    if as_json:
-        print_json(summary(result))
-    else:
-        print_result(result)
-        results.print()
-    if output and result.measurements:
-        result.save(output)
-    return result.stop_reason
-
-
-def _report_survey(survey: Survey, output: Path | None, as_json: bool) -> None:
-    from tunefork import Results
-
-    if as_json:
-        print_json(survey.summaries())
-    else:
-        survey.print_table()
-    if output and (measured := {n: r for n, r in survey.results.items() if r.measurements}):
-        Results(measured).save(output)
-    if survey.interrupted:
-        raise typer.Exit(_INTERRUPTED)
-    if survey.errors:
-        raise TuningError(f"could not tune {', '.join(survey.errors)}")

@@ -1,0 +1,90 @@
+"""How `tunefork tune` ends: what it prints, what it saves, and its exit status."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import typer
+
+from tunefork.cli.common import messages, print_json, results
+from tunefork.cli.library import Survey
+from tunefork.cli.report import print_result, summary
+from tunefork.tuner.errors import InputError, TuningError
+from tunefork.tuner.formats import saved
+from tunefork.tuner.loop import StopReason
+from tunefork.tuner.result import Result, Results
+
+_INTERRUPTED = 130
+
+
+def require_free(output: Path, in_use: list[Path]) -> None:
+    if output.is_dir():
+        raise InputError(f"--output {output} is a folder")
+    if output.suffix == ".csv":
+        raise InputError("--output saves JSON; `tunefork export` makes CSV from that")
+    if output.resolve() in [path.resolve() for path in in_use]:
+        raise InputError(f"--output would overwrite {output}, which this run reads")
+
+
+def require_harmless(output: Path) -> None:
+    """A T1 file may come from anyone, and its OutputFile may hold what another tuner measured."""
+    if not str(output).isprintable():
+        reason = "has a control character"
+    elif not output.resolve().is_relative_to(Path.cwd().resolve()):
+        reason = "is outside the working directory"
+    elif output.exists() and not _is_saved_result(output):
+        reason = "exists, and is not a result of tunefork's"
+    else:
+        return
+    raise InputError(f"General.OutputFile {str(output)!r} {reason}; choose a file with --output")
+
+
+def report(outcome: Result | Results, output: Path | None, as_json: bool) -> None:
+    """Show the results before saving them, which may fail."""
+    if isinstance(outcome, Result) and as_json:
+        print_json(summary(outcome))
+    elif as_json:
+        print_json([summary(result) for result in _each(outcome)])
+    else:
+        for result in _each(outcome):
+            print_result(result)
+            results.print()
+        if isinstance(outcome, Results) and sum(bool(r.ranking) for r in outcome.values()) > 1:
+            results.print(f"Best of all: {outcome.best_name}", style="bold")
+    _save(_each(outcome), output)
+
+
+def require_success(outcome: Result | Results) -> None:
+    if any(result.stop_reason == StopReason.INTERRUPTED for result in _each(outcome)):
+        raise typer.Exit(_INTERRUPTED)
+    if failed := [result.name for result in _each(outcome) if not result.ranking]:
+        raise TuningError(f"could not tune {', '.join(failed)}")
+
+
+def report_survey(survey: Survey, output: Path | None, as_json: bool) -> None:
+    if as_json:
+        print_json(survey.summaries())
+    else:
+        survey.print_table()
+    _save(survey.results.values(), output)
+    if survey.interrupted:
+        raise typer.Exit(_INTERRUPTED)
+    if survey.errors:
+        raise TuningError(f"could not tune {', '.join(survey.errors)}")
+
+
+def _each(outcome: Result | Results) -> list[Result]:
+    return [outcome] if isinstance(outcome, Result) else list(outcome.values())
+
+
+def _save(outcomes: Iterable[Result], output: Path | None) -> None:
+    if output and (measured := [result for result in outcomes if result.measurements]):
+        saved.write(measured, output)
+        messages.print(f"Saved to {output}.", style="dim", soft_wrap=True)
+
+
+def _is_saved_result(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return f'"{saved.FORMAT}"'.encode() in file.read(100)
+    except OSError:
+        return False

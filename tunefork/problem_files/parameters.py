@@ -1,0 +1,59 @@
+"""The space of a T1 file."""
+
+from typing import Any
+
+from tunefork.problem_files import fields
+from tunefork.problem_files.document import at, warn
+from tunefork.tuner.allowance import allowing
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.expression import MAX_LIST, list_of
+from tunefork.tuner.formula import Formula, Value
+from tunefork.tuner.space import Space
+
+MAX_STEPS = 300_000_000
+MAX_SECONDS = 20
+
+
+def space_of(section: fields.ConfigurationSpace) -> Space:
+    parameters: dict[str, list[Value]] = {}
+    with allowing(MAX_STEPS, MAX_SECONDS):
+        for parameter in section.tuning_parameters:
+            with at(f"parameter {parameter.name}"):
+                if parameter.name in parameters:
+                    raise InputError("it is listed twice")
+                parameters[parameter.name] = _values(parameter)
+            if sum(map(len, parameters.values())) > MAX_LIST:
+                raise InputError(f"all parameters together are limited to {MAX_LIST:,} values")
+        for position, condition in enumerate(section.conditions):
+            with at(place := f"Conditions[{position}]"):
+                Formula(condition.expression, parameters, "Expression")
+            # The expression alone says which parameters it is about.
+            if strays := [name for name in condition.parameters if name not in parameters]:
+                warn(f"{place}.Parameters: {unknown('parameter', strays[0], parameters)}")
+        return Space(parameters, [condition.expression for condition in section.conditions])
+
+
+def _values(parameter: fields.Parameter) -> list[Value]:
+    given = parameter.values
+    if isinstance(given, str) and parameter.type == "bool":
+        given = given.replace("true", "True").replace("false", "False")
+    listed = list_of(given) if isinstance(given, str) else given
+    values = list(dict.fromkeys(_convert(value, parameter.type) for value in listed))
+    if len(values) < len(listed):
+        warn(f"parameter {parameter.name} lists a value twice; it is tried once")
+    if parameter.type in ("int", "uint") and any(isinstance(value, float) for value in values):
+        warn(f"parameter {parameter.name} has the Type {parameter.type}; its fractions are kept")
+    return values
+
+
+def _convert(value: Any, kind: str) -> Value:
+    match kind, value:
+        case "string", _:
+            return str(value)
+        case "bool", (0 | 1):
+            return bool(value)
+        case "float", (int() | float()) if abs(value) < 1e308:
+            return float(value)
+        case (("int" | "uint"), (int() | float())) if kind == "int" or value >= 0:
+            return int(value) if value % 1 == 0 else value
+    raise InputError(f"{value!r:.60} is not of the Type {kind}")

@@ -1,0 +1,97 @@
+"""The searcher, the budget and the device that a T1 file asks for."""
+
+from contextlib import suppress
+
+from tunefork.problem_files import fields
+from tunefork.problem_files.document import warn
+from tunefork.searchers.registry import SEARCHERS, as_searcher
+from tunefork.tuner.budget import Budget
+from tunefork.tuner.errors import DeviceError, InputError, unknown
+
+_SEARCHERS = {
+    "Deterministic": "full",
+    "Random": "random",
+    "brute_force": "full",
+    "random_sample": "random",
+    "simulated_annealing": "annealing",
+    "genetic_algorithm": "genetic",
+    "greedy_ils": "ils",
+    "bayes_opt": "bayes",
+    # Only the built-in names: a file is data, and must not name code to run.
+    **{name: name for name in SEARCHERS.built_in},
+}
+_POPULATIONS = {"pso": "swarm_size", "genetic": "population_size", "bayes": "starts"}
+_BUDGET_ATTRIBUTES = {
+    "max_fevals": "ConfigurationCount",
+    "fraction": "ConfigurationFraction",
+    "time_limit": "TuningDuration",
+}
+
+
+def searcher_of(search: fields.Search) -> str:
+    """Our searcher of the same algorithm, with its settings."""
+    if search.name not in _SEARCHERS:
+        raise InputError(unknown("searcher", search.name, _SEARCHERS))
+    name, settings = _SEARCHERS[search.name], []
+    for attribute in search.attributes:
+        key = _POPULATIONS.get(name, "popsize") if attribute.name == "popsize" else attribute.name
+        # All of our searchers keep to the constraints.
+        if key in _BUDGET_ATTRIBUTES or (key == "constraint_aware" and attribute.value is True):
+            continue
+        if not key.isidentifier():
+            raise InputError(f"{key!r} cannot be the name of an attribute")
+        settings.append(f"{key}={_number(attribute)}")
+    spec = f"{name}:{','.join(settings)}" if settings else name
+    as_searcher(spec)
+    return spec
+
+
+def budget_of(limits: tuple[fields.Limit, ...], search: fields.Search | None) -> Budget:
+    """The search ends at the first of the limits, whether in Budget or among the attributes."""
+    given: list[tuple[str, float]] = [(limit.type, limit.budget_value) for limit in limits]
+    for attribute in search.attributes if search else ():
+        if attribute.name in _BUDGET_ATTRIBUTES:
+            given.append((_BUDGET_ATTRIBUTES[attribute.name], _number(attribute)))
+    if not given and search and search.name == "Random":
+        return Budget(fraction=1)  # KTT goes on to the end of the space
+    least = dict(sorted(given, reverse=True))
+    count = least.get("ConfigurationCount")
+    if count is not None and not (count >= 1 and count % 1 == 0):
+        raise InputError(f"ConfigurationCount must be a whole number of at least 1, not {count:g}")
+    return Budget(
+        None if count is None else int(count),
+        least.get("ConfigurationFraction"),
+        least.get("TuningDuration"),
+    )
+
+
+def device_of(device: fields.Device, language: str) -> object:
+    """What `tune` takes as its `device`."""
+    numbered = device.platform_id is not None or device.device_id is not None
+    if device.name and numbered:
+        warn("Device: PlatformId and DeviceId are ignored, since there is a Name")
+    if device.name or not numbered:
+        return device.name or None
+    platform, position = device.platform_id or 0, device.device_id or 0
+    if language != "OpenCL":
+        return position
+    import pyopencl as cl  # slow to import
+
+    with suppress(cl.Error, IndexError):
+        if min(platform, position) >= 0:
+            return cl.get_platforms()[platform].get_devices()[position]
+    raise DeviceError(
+        f"the T1 file's Device, number {position} of OpenCL platform {platform}, is not there; "
+        "choose another with --device"
+    )
+
+
+def _number(attribute: fields.Attribute) -> int | float:
+    """KTT wants every value as a string."""
+    for kind in int, float:
+        with suppress(ValueError):
+            return kind(str(attribute.value))
+    raise InputError(
+        f"the attribute {attribute.name} = {attribute.value!r:.60} is not supported; "
+        "only our searchers' numeric settings are"
+    )

@@ -1,0 +1,206 @@
+"""A T1 file, as a space, a problem and the settings to tune it with."""
+
+import math
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tunefork.problem_files import document, fields
+from tunefork.problem_files.arguments import Arguments
+from tunefork.problem_files.document import at, existing_file, locate, read, warn
+from tunefork.problem_files.geometry import Geometry, geometry_of
+from tunefork.problem_files.parameters import MAX_SECONDS, MAX_STEPS, space_of
+from tunefork.problem_files.search import budget_of, device_of, searcher_of
+from tunefork.tuner.allowance import allowing
+from tunefork.tuner.budget import Budget
+from tunefork.tuner.errors import InputError, TuningError, unknown
+from tunefork.tuner.formula import Value
+from tunefork.tuner.problem import RUNTIMES, Problem
+from tunefork.tuner.space import Space
+
+_INCLUDE_OPTION = re.compile(r'(?<!\S)-I\s*(?:"([^"]*)"|([^\s"\']+))')
+
+
+@dataclass(frozen=True)
+class Outline:
+    configurations: int
+    combinations: int
+    parameters: dict[str, tuple[Value, ...]]
+    conditions: list[str]
+    obstacles: list[str]
+
+
+class T1File:
+    """A problem file in T1, the JSON format that KTT and Kernel Tuner read.
+
+        file = tunefork.T1File("problem.json")
+        result = tunefork.tune(file.problem, **file.settings())
+
+    Each part is read when it is first used, so `space` needs neither the kernel nor a device.
+    A field that cannot be honoured is an error if that would change what is measured, and
+    otherwise a warning.
+    """
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        if not isinstance(path, str | PathLike):
+            raise InputError(f"T1File takes the path of a file, not {path!r:.60}")
+        self._path = Path(path)
+        self._folder = self._path.absolute().parent
+        with at(self._path):
+            self._sections = document.read_sections(self._path)
+            self._general = read(self._sections.general or {}, fields.General, "General")
+            if (version := self._general.format_version) != 1:
+                raise InputError(f"General.FormatVersion is {version}, and only 1 is supported")
+
+    def __repr__(self) -> str:
+        return f"T1File({str(self._path)!r})"
+
+    @cached_property
+    def space(self) -> Space:
+        """The valid configurations."""
+        with at(self._path):
+            return space_of(self._configuration_space)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The kernel with its space, its filled arguments and their references."""
+        space = self.space
+        with at(self._path):
+            _require_supported(kernel := self._kernel)
+            source, geometry, arguments = self._source(), self._geometry(), self._arguments()
+            return Problem(
+                source,
+                kernel.kernel_name,
+                space,
+                arguments.make(),
+                groups=geometry.groups,
+                local_size=geometry.local_size,
+                defines=geometry.defines,
+                options=self._compiler_options(),
+                language=kernel.language.lower(),
+            )
+
+    def settings(self, **overrides: Any) -> dict[str, Any]:
+        """The file's searcher, budget and device, as keyword arguments for `tune`.
+
+        `overrides` are further arguments for `tune`, and win unless they are None. Any one of
+        `budget`, `fraction` and `seconds` replaces the file's whole budget.
+        """
+        settings = {name: value for name, value in overrides.items() if value is not None}
+        with at(self._path):
+            if "device" not in settings:
+                settings["device"] = self._device()
+            if "searcher" not in settings:
+                settings["searcher"] = self._searcher()
+            if not settings.keys() & {"budget", "fraction", "seconds"}:
+                limit = self._budget()
+                settings.update(budget=limit.count, fraction=limit.fraction, seconds=limit.seconds)
+        return {name: value for name, value in settings.items() if value is not None}
+
+    @cached_property
+    def output(self) -> Path | None:
+        """Where the file asks for the result to be saved, from the working directory."""
+        name = self._general.output_file.replace("\\", "/")
+        if self._general.output_format != "JSON":
+            warn("General.OutputFormat is ignored: results are saved as JSON")
+        return Path(name.removesuffix(".json") + ".json") if name else None
+
+    @cached_property
+    def _configuration_space(self) -> fields.ConfigurationSpace:
+        section = self._sections.configuration_space
+        return read(section, fields.ConfigurationSpace, "ConfigurationSpace")
+
+    @cached_property
+    def _kernel(self) -> fields.Kernel:
+        return read(self._sections.kernel_specification, fields.Kernel, "KernelSpecification")
+
+    @cached_property
+    def _search(self) -> fields.Search | None:
+        section = self._sections.search
+        return None if section is None else read(section, fields.Search, "Search")
+
+    def _source(self) -> Path:
+        with at("KernelFile"):
+            return existing_file(self._kernel.kernel_file, self._folder)
+
+    def _geometry(self) -> Geometry:
+        with allowing(MAX_STEPS, MAX_SECONDS):
+            return geometry_of(self._kernel, self.space)
+
+    def _arguments(self) -> Arguments:
+        with allowing(MAX_STEPS, MAX_SECONDS):
+            return Arguments(self._kernel, self.space, self._folder)
+
+    def _compiler_options(self) -> str:
+        def anchored(option: re.Match[str]) -> str:
+            return shlex.quote(f"-I{locate(option[1] or option[2] or '.', self._folder)}")
+
+        given = self._kernel.compiler_options
+        text = given if isinstance(given, str) else " ".join(given)
+        with at("CompilerOptions"):
+            return _INCLUDE_OPTION.sub(anchored, text)
+
+    def _device(self) -> object:
+        device = read(self._kernel.device or {}, fields.Device, "KernelSpecification.Device")
+        return device_of(device, self._kernel.language)
+
+    def _searcher(self) -> str | None:
+        search = self._search
+        with at("Search (--searcher overrides it)"):
+            return searcher_of(search) if search else None
+
+    def _budget(self) -> Budget:
+        limits = read(self._sections.budget or [], tuple[fields.Limit, ...], "Budget")
+        search = self._search
+        with at("Budget"):
+            return budget_of(limits, search)
+
+
+def outline(file: T1File) -> Outline:
+    """The space, and what would stop a run, found without filling an array."""
+    space = file.space
+    checks: list[Callable[[], object]] = [
+        lambda: _require_supported(file._kernel),
+        lambda: _require_runtime(file._kernel.language),
+        file._source,
+        file._geometry,
+        file._arguments,
+        file._device,
+        file._searcher,
+        file._budget,
+        lambda: file.output,
+    ]
+    obstacles = []
+    for check in checks:
+        try:
+            check()
+        except TuningError as error:
+            obstacles.append(str(error))
+    return Outline(
+        configurations=len(space),
+        combinations=math.prod(map(len, space.parameters.values())),
+        parameters=space.parameters,
+        conditions=[condition.expression for condition in file._configuration_space.conditions],
+        obstacles=list(dict.fromkeys(obstacles)),
+    )
+
+
+def _require_runtime(language: str) -> None:
+    if language.lower() not in RUNTIMES:
+        raise InputError(unknown("language", language.lower(), RUNTIMES))
+
+
+def _require_supported(kernel: fields.Kernel) -> None:
+    if kernel.simulation_input:
+        raise InputError("SimulationInput is not supported; to replay a recording, tune it itself")
+    if kernel.kernel_type_names:
+        raise InputError("KernelTypeNames, for a kernel that is a template, is not supported")
+    if kernel.stream:
+        raise InputError("Stream is not supported")
+    if kernel.profiling:
+        warn("Profiling is ignored: times are measured, but no hardware counters")
