@@ -1,0 +1,111 @@
+"""One of CLBlast's kernels as a `Problem`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tunefork.clblast.library import SIGNATURES, argument_type, installed
+from tunefork.clblast.operands import Call, RoutineOperands
+from tunefork.clblast.recipe import Overrides, Recipe, Role
+from tunefork.clblast.table import KERNELS, PREFIX, Kernel
+from tunefork.kernels.sizes import whole_tiles
+from tunefork.tuner.arguments import Argument, Scalar, is_buffer
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.problem import Launch, Problem
+from tunefork.tuner.space import Space
+
+
+class CLBlastProblem(Problem):
+    """Its source is a `Recipe`, and each of its launches a call of a routine."""
+
+    @property
+    def _runtime(self) -> str:
+        return "tunefork.clblast.runtime:CLBlastRuntime"
+
+
+def problem(
+    kernel: str,
+    precision: Any = "float32",
+    *,
+    space: str | None = None,
+    others: Mapping[str, Mapping[str, int]] | None = None,
+    **sizes: int,
+) -> Problem:
+    """A kernel of the installed CLBlast, to be tuned through the routine that launches it.
+
+    tunefork.tune(tunefork.clblast.problem("Xgemm", m=2048, n=2048, k=2048), seconds=60)
+
+    Args:
+        kernel: One of `KERNELS`.
+        space: For Xgemm, "staged" or "registers" searches one of its two forms alone.
+        others: By kernel, parameters that CLBlast gets meanwhile in place of its own, such as the
+            winners of Xgemm and XgemmDirect while GemmRoutine is tuned.
+        sizes: By default, those of CLBlast's own tuner.
+    """
+    name = known_name(kernel)
+    entry, make = KERNELS[name], RoutineOperands(PREFIX + name, precision)
+    for size in sizes.keys() - entry.sizes.keys():
+        raise InputError(unknown("size", size, entry.sizes))
+    sizes, kind = {**entry.sizes, **sizes}, make.kind
+    recipe = Recipe(
+        installed().identity(),
+        entry.routine,
+        kind.stored.name,
+        name,
+        list(entry.space(precision).parameters),
+        _checked(others or {}, precision) | entry.others,
+    )
+    timed = entry.workload(make, **sizes)
+    checked = entry.cross_check(make).calls if entry.cross_check else []
+    calls = [*timed.calls, *(replace(call, role=Role.CHECKED) for call in checked)]
+    return CLBlastProblem(
+        recipe.source,
+        PREFIX + name,
+        _searched(name, space, sizes),
+        launches=[_launch(entry, call, make) for call in calls],
+        local_memory=f"{kind.stored.itemsize} * ({entry.local_elements})",
+        flops=timed.multiply_adds * kind.multiply_add_flops or None,
+        bytes=timed.elements_moved * kind.stored.itemsize or None,
+        details={**{key: int(size) for key, size in sizes.items()}, "precision": kind.stored.name},
+    )
+
+
+def known_name(kernel: object) -> str:
+    """The key in `KERNELS` of a name such as Xgemm or clblast:Xgemm."""
+    if (name := str(kernel).removeprefix(PREFIX)) not in KERNELS:
+        raise InputError(unknown("CLBlast kernel", name, KERNELS))
+    return name
+
+
+def _searched(name: str, part: str | None, sizes: Mapping[str, int]) -> Space:
+    entry = KERNELS[name]
+    space = entry.space().where(entry.worth_trying(**sizes))
+    if part is not None:
+        if part not in entry.parts:
+            raise InputError(unknown(f"space of {name}", part, entry.parts))
+        space = space.where(entry.parts[part])
+    sides = {size: (sizes[size], tile) for size, tile in entry.tiles.items()}
+    return whole_tiles(PREFIX + name, space, PREFIX + entry.instead, **sides)
+
+
+def _checked(others: Mapping[str, Mapping[str, int]], precision: Any) -> Overrides:
+    """CLBlast itself takes any values, and ignores a name that it does not know."""
+    overrides = {}
+    for kernel, parameters in others.items():
+        KERNELS[name := known_name(kernel)].space(precision).index(parameters)
+        overrides[name] = {key: int(value) for key, value in parameters.items()}
+    return overrides
+
+
+def _launch(entry: Kernel, call: Call, make: RoutineOperands) -> Launch:
+    given = {"alpha": make.alpha, "beta": make.beta, **call.arguments}
+    arguments: list[Argument] = [Scalar(f"{call.role:d} * ({call.when})", np.uint8)]
+    for name in SIGNATURES[entry.routine]:
+        value = given.get(name, int(name.endswith("_inc")))
+        dtype = argument_type(name, make.kind.stored)
+        arguments.append(value if is_buffer(value) else dtype.type(value))
+    # CLBlast works out the sizes itself. These let the device's limits narrow the space.
+    sides = list(entry.work_group)
+    return Launch(entry.routine, arguments, global_size=sides, local_size=sides)

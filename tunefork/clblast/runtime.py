@@ -1,0 +1,130 @@
+"""The runtime in which loading a configuration overrides CLBlast's, and a launch is a call."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyopencl as cl
+
+from tunefork.clblast.library import SIGNATURES, installed
+from tunefork.clblast.recipe import Overrides, Recipe, Role
+from tunefork.kernels.precision import Precision
+from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.opencl import OpenCLRuntime
+from tunefork.tuner.device.runtime import Binary, Event, Kernel, Module, RuntimeFault
+from tunefork.tuner.errors import TuningError
+from tunefork.tuner.plan import Program
+
+# CLBlast keeps every program that it has built. This many leave room for a final's.
+_PROGRAMS_KEPT = 48
+
+
+@dataclass(frozen=True)
+class _Configured:
+    precision: Precision
+    overrides: Overrides
+
+
+@dataclass(frozen=True)
+class _Call:
+    module: _Configured
+    role: Role
+    enqueue: Callable[[], int]
+
+
+@dataclass(frozen=True)
+class _Span:
+    """From the end of one command to the end of another."""
+
+    after: Event
+    until: Event
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (TuningError, cl.Error) as error:
+        raise RuntimeFault(str(error)) from None
+
+
+class CLBlastRuntime(OpenCLRuntime):
+    """Ordinary programs, such as those that check the buffers, pass through to OpenCL."""
+
+    @_refusals()
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._library = installed()
+        self._in_force: _Configured | None = None
+        self._built = 0
+        self._tick = self.allocate(4)
+
+    def compile(self, program: Program) -> Binary:
+        if not (recipe := Recipe.of(program)):
+            return super().compile(program)
+        # CLBlast takes no binary, but the runner's build will find this one in the driver's cache.
+        self.load(program, None)
+        names = ["role", *SIGNATURES[recipe.routine]]
+        return Binary(None, {recipe.routine: [(name, "") for name in names]})
+
+    @_refusals()
+    def load(self, program: Program, binary: Binary | None) -> Module:
+        if not (recipe := Recipe.of(program)):
+            return super().load(program, binary)
+        self._built += 1
+        if self._built % _PROGRAMS_KEPT == 0:
+            self._library.clear_cache()
+        module = _Configured(Precision.of(recipe.precision), recipe.overrides(program))
+        self._put_in_force(module)
+        self._library.build(recipe.routine, module.precision.stored, self._queue.int_ptr)
+        return module
+
+    def bind(
+        self,
+        module: Module,
+        name: str,
+        arguments: Sequence[Any],
+        global_size: tuple[int, ...],
+        local_size: tuple[int, ...] | None,
+    ) -> Kernel:
+        if not isinstance(module, _Configured):
+            return super().bind(module, name, arguments, global_size, local_size)
+        (role,), *operands = arguments
+        values = [value if isinstance(value, bytes) else value.int_ptr for value in operands]
+        enqueue = self._library.bind(name, module.precision.stored, self._queue.int_ptr, values)
+        return _Call(module, Role(role), enqueue)
+
+    @_refusals()
+    def launch(self, kernel: Kernel) -> Event:
+        if not isinstance(kernel, _Call):
+            return super().launch(kernel)
+        if kernel.role is Role.SKIPPED:
+            return None
+        self._put_in_force(kernel.module)
+        before = self._mark_time() if kernel.role is Role.ROUTINE else None
+        last = cl.Event.from_int_ptr(kernel.enqueue(), retain=False)
+        if before:
+            return _Span(before, last)
+        return last if kernel.role is Role.KERNEL else None
+
+    @_refusals()
+    def elapsed_ms(self, event: Event) -> float:
+        if not isinstance(event, _Span):
+            return 0.0 if event is None else super().elapsed_ms(event)
+        event.until.wait()
+        return float(event.until.profile.end - event.after.profile.end) / 1e6
+
+    def _mark_time(self) -> Event:
+        """A real command, because not every driver gives a marker a time."""
+        return cl.enqueue_fill_buffer(self._queue, self._tick, bytes(4), 0, 4)
+
+    def _put_in_force(self, module: _Configured) -> None:
+        """An override holds for the whole process, and finalists take turns in one."""
+        if module is self._in_force:
+            return
+        self._in_force = None
+        for kernel, parameters in module.overrides.items():
+            code = module.precision.defines["PRECISION"]
+            self._library.override(self._device.int_ptr, kernel, code, parameters)
+        self._in_force = module

@@ -1,0 +1,106 @@
+"""The parameter sets that CLBlast's kernels are valid for: its own tuners' values, and a few more."""
+
+from tunefork.kernels.sizes import doubling
+from tunefork.tuner.space import Space
+
+_FLAG = [0, 1]
+
+
+def xgemm() -> Space:
+    """Form 0 stages tiles in local memory, and form 1 keeps them in registers."""
+    parameters = {
+        **{"GEMMK": _FLAG, "MWG": doubling(8, 128), "NWG": doubling(8, 128), "KWG": [1, 16, 32]},
+        **dict.fromkeys(["MDIMC", "NDIMC", "MDIMA", "NDIMB"], doubling(2, 32)),
+        **{"KWI": [1, 2, 8], "VWM": doubling(1, 8), "VWN": doubling(1, 8)},
+        **dict.fromkeys(["STRM", "STRN", "SA", "SB"], _FLAG),
+        "KREG": doubling(1, 16),
+    }
+    both = [
+        "MWG % (MDIMC * VWM) == 0",
+        "NWG % (NDIMC * VWN) == 0",
+        "MWG % (MDIMA * VWM) == 0",
+        "NWG % (NDIMB * VWN) == 0",
+    ]
+    staged = [
+        *(f"{name} >= 16" for name in ("MWG", "NWG", "KWG")),
+        *(f"{name} >= 8" for name in ("MDIMC", "NDIMC", "MDIMA", "NDIMB")),
+        *("KWI > 1", "KREG == 1"),
+        "KWG * MDIMA % (MDIMC * NDIMC) == 0",
+        "KWG * NDIMB % (MDIMC * NDIMC) == 0",
+    ]
+    in_registers = [
+        *("KWG == 1", "KWI == 1", "MDIMA == MDIMC", "NDIMB == NDIMC", "KREG % VWN == 0"),
+        *(f"{name} == 0" for name in ("STRM", "STRN", "SA", "SB")),
+        # Before 1.6.3, other tiles are right on square matrices only.
+        "MWG == NWG",
+    ]
+    by_form = [
+        f"GEMMK != {form} or {constraint}"
+        for form, constraints in enumerate([staged, in_registers])
+        for constraint in constraints
+    ]
+    return Space(parameters, [*both, *by_form])
+
+
+def xgemm_direct() -> Space:
+    parameters = {
+        "WGD": doubling(8, 64),
+        **dict.fromkeys(["MDIMCD", "NDIMCD", "MDIMAD", "NDIMBD"], doubling(8, 32)),
+        **{"KWID": [1, 2, 8, 16], "VWMD": doubling(1, 8), "VWND": doubling(1, 8)},
+        **{"PADA": _FLAG, "PADB": _FLAG},
+    }
+    divisors = [
+        *("KWID", "MDIMCD * VWMD", "NDIMCD * VWND", "MDIMAD * VWMD", "NDIMBD * VWND"),
+        *("MDIMCD * NDIMCD // MDIMAD", "MDIMCD * NDIMCD // NDIMBD"),
+    ]
+    return Space(parameters, [f"WGD % ({divisor}) == 0" for divisor in divisors])
+
+
+def gemm_routine() -> Space:
+    return Space({"XGEMM_MIN_INDIRECT_SIZE": range(0, 4096 + 1, 64)})
+
+
+def xaxpy() -> Space:
+    return Space({"WGS": doubling(64, 2048), "WPT": doubling(1, 8), "VW": doubling(1, 8)})
+
+
+def xdot() -> Space:
+    return Space({"WGS1": doubling(32, 1024), "WGS2": doubling(32, 1024)})
+
+
+def xgemv() -> Space:
+    return Space({"WGS1": doubling(32, 256), "WPT1": doubling(1, 4)})
+
+
+def xgemv_fast() -> Space:
+    parameters = {"WGS2": doubling(16, 256), "WPT2": doubling(1, 4), "VW2": doubling(1, 4)}
+    return Space(parameters, "WPT2 % VW2 == 0")
+
+
+def xgemv_fast_rot() -> Space:
+    parameters = {"WGS3": doubling(16, 128), "WPT3": doubling(1, 32), "VW3": doubling(1, 8)}
+    return Space(parameters, ["WPT3 % VW3 == 0", "WGS3 >= WPT3"])
+
+
+def xger() -> Space:
+    return Space({"WGS1": doubling(4, 512), "WGS2": doubling(1, 256), "WPT": doubling(1, 4)})
+
+
+def copy() -> Space:
+    sides = dict.fromkeys(["COPY_DIMX", "COPY_DIMY"], doubling(8, 32))
+    return Space({**sides, "COPY_WPT": doubling(1, 8), "COPY_VW": doubling(1, 8)})
+
+
+def pad() -> Space:
+    sides = dict.fromkeys(["PAD_DIMX", "PAD_DIMY"], doubling(8, 32))
+    return Space({**sides, "PAD_WPTX": doubling(1, 4), "PAD_WPTY": doubling(1, 4)})
+
+
+def transpose() -> Space:
+    tile = {"TRA_DIM": doubling(4, 64), "TRA_WPT": doubling(1, 16)}
+    return Space({**tile, "TRA_PAD": _FLAG, "TRA_SHUFFLE": _FLAG})
+
+
+def padtranspose() -> Space:
+    tile = {"PADTRA_TILE": doubling(8, 64), "PADTRA_WPT": doubling(1, 16)}
+    return Space({**tile, "PADTRA_PAD": _FLAG})
