@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from tunefork.searchers import Annealing, Full, RandomSearch
+from tunefork.searchers import Annealing, Bayes, Full, ParticleSwarm, RandomSearch
 from tunefork.tuner.budget import Budget
 from tunefork.tuner.errors import InputError, SearcherError
 from tunefork.tuner.loop import Loop
@@ -154,3 +154,17 @@ def test_a_budget_counts_configurations(budget, size, count):
 def test_a_bad_budget_is_refused(setting, value, named):
     with pytest.raises(InputError, match=named):
         Budget(**{setting: value})
+
+
+@pytest.mark.parametrize("searcher", [Annealing(), ParticleSwarm(), Bayes()])
+def test_a_guided_searcher_refills_the_backend_after_each_measurement(searcher):
+    backend, depths = Shuffling(), []
+
+    def oldest_first(timeout):
+        depths.append(len(backend.running))
+        index = backend.running.pop(0)
+        return index, Measurement(backend.space[index], Status.OK, index + 1.0, index + 1.0)
+
+    backend.collect = oldest_first
+    Loop(backend, seed=0, batch=8).search(searcher, 40)
+    assert depths == [8] * 33 + [7, 6, 5, 4, 3, 2, 1]
