@@ -3,14 +3,18 @@
 python -m benchmarks.database
 """
 
+import multiprocessing
 import os
 import sqlite3
-import subprocess
-import sys
 import tempfile
 import time
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from itertools import count
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import typer
@@ -19,25 +23,41 @@ import tunefork
 from tunefork.database import storage, store_winner
 from tunefork.database.entry import Entry
 from tunefork.tuner.device.discovery import opencl_devices, select
-from tunefork.tuner.formula import describe_config
-
-app = typer.Typer(pretty_exceptions_enable=False)
 
 CONTESTED = 7
-_ROOT = Path(__file__).parent.parent
+
+# The server has only imported the code, so each process starts quickly and knows nothing.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["benchmarks.database"])
 
 
-def start(database: Path, *arguments: object) -> "subprocess.Popen[str]":
-    command = [sys.executable, "-m", "benchmarks.database", *map(str, arguments)]
-    environment = os.environ | {"TUNEFORK_DATABASE": str(database)}
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment, cwd=_ROOT)
+class Child:
+    """A process that runs a generator, and sends on what it yields."""
+
+    def __init__(self, work: Callable[..., Iterator[Any]], *arguments: object) -> None:
+        self._pipe, theirs = _processes.Pipe(duplex=False)
+        sent = theirs, dict(os.environ), work, arguments
+        self.process: BaseProcess = _processes.Process(target=_serve, args=sent)
+        self.process.start()
+        theirs.close()
+
+    def next(self) -> Any:
+        return self._pipe.recv()
+
+    def rest(self, status: int = 0) -> list[Any]:
+        messages = []
+        with suppress(EOFError):
+            while True:
+                messages.append(self.next())
+        self.process.join()
+        require(self.process.exitcode == status, f"a process ended with {self.process.exitcode}")
+        return messages
 
 
-def output_of(process: "subprocess.Popen[str]") -> list[str]:
-    lines = process.communicate()[0].splitlines()
-    require(process.returncode == 0, f"{process.args!r} ended with {process.returncode}")
-    return lines
+def _serve(pipe: Connection, environment: dict[str, str], work: Any, arguments: Any) -> None:
+    os.environ.update(environment)
+    for message in work(*arguments):
+        pipe.send(message)
 
 
 def require(condition: bool, fault: str) -> None:
@@ -45,16 +65,21 @@ def require(condition: bool, fault: str) -> None:
         raise SystemExit(fault)
 
 
-@app.command(hidden=True)
-def tune(side: int, budget: int) -> None:
+def round_trip(side: int, budget: int, repeats: int) -> str:
+    (winner,) = Child(_tune, side, budget).rest()
+    launched, verdict = Child(_launch, side, repeats).rest()
+    require(winner.items() <= launched.items(), f"{winner} won, but {launched} was launched")
+    return f"gemm at {side}³ on {select().name}, tuned in one process, run in another: {verdict}"
+
+
+def _tune(side: int, budget: int) -> Iterator[Any]:
     problem = tunefork.kernels.gemm(side, side, side, space="small")
     result = tunefork.tune(problem, searcher="random", budget=budget, seed=0)
     require(store_winner(problem, result, select()), "the winner was not stored")
-    print(describe_config(result.best.config))
+    yield result.best.config
 
 
-@app.command(hidden=True)
-def launch(side: int, repeats: int) -> None:
+def _launch(side: int, repeats: int) -> Iterator[Any]:
     import pyopencl as cl
     from pyopencl.array import to_device
 
@@ -74,29 +99,47 @@ def launch(side: int, repeats: int) -> None:
         enqueueing.append(time.perf_counter() - started)
         queue.finish()
     found = tunefork.retrieve_parameters("gemm", "float32", queue, size=side)
-    require(gemm.parameters == found, f"{gemm.parameters} was launched, and {found} retrieved")
-    require(found.origin == "this size", found.explanation)
-    print(describe_config(found))
-    print(
+    require(gemm.parameters == found and found.origin == "this size", found.explanation)
+    yield found
+    yield (
         f"right to {error:.1g} of the largest element; the first launch took {first:.2f} s, "
         f"and a later one {np.median(enqueueing) * 1e6:.0f} µs to enqueue"
     )
 
 
-@app.command(hidden=True)
-def write(writer: int, rounds: int) -> None:
+def write_together(writers: range, rounds: int) -> int:
+    """How many writes finished. All are checked."""
+    barrier = _processes.Barrier(len(writers))
+    children = [Child(_write, writer, rounds, barrier) for writer in writers]
+    return _require_whole([claim for child in children for claim in child.rest()])
+
+
+def kill_writers(writers: range, rng: np.random.Generator) -> tuple[int, int]:
+    """How many writes finished, and how many kills cut one off halfway."""
+    writes = halfway = 0
+    for writer in writers:
+        child = Child(_write, writer, None, None)
+        first = child.next()
+        time.sleep(rng.uniform(0, 0.05))
+        child.process.kill()
+        claims = [first, *child.rest(status=-9)]
+        halfway += Path(f"{storage.location()}-journal").exists()
+        writes += _require_whole(claims)
+    return writes, halfway
+
+
+def _write(writer: int, rounds: int | None, barrier: Any) -> Iterator[tuple[int, int, float]]:
     """Each round stores an entry of its own and one that all contend for, then says so."""
     rng = np.random.default_rng(writer)
-    print("ready", flush=True)
-    sys.stdin.readline()
-    for number in range(rounds):
+    if barrier:
+        barrier.wait()
+    for number in count() if rounds is None else range(rounds):
         time_ms = rng.uniform(1, 2)
-        sizes = f"{writer}-{number}", f"contested-{number % CONTESTED}"
-        storage.add([_entry(size, time_ms) for size in sizes])
-        print(*sizes, time_ms, flush=True)
+        storage.add([_entry(writer, number, time_ms), _entry(-1, number % CONTESTED, time_ms)])
+        yield writer, number, time_ms
 
 
-def _entry(size: str, time_ms: float) -> Entry:
+def _entry(writer: int, number: int, time_ms: float) -> Entry:
     return Entry(
         kernel="contended",
         source="none",
@@ -104,92 +147,44 @@ def _entry(size: str, time_ms: float) -> Entry:
         device="none",
         kind="other",
         platform="none",
-        size={"which": size},
+        size={"writer": writer, "number": number},
         cache="warm",
         parameters={"TIME": time_ms},
         time_ms=time_ms,
     )
 
 
-def round_trip(database: Path, side: int, budget: int, repeats: int) -> str:
-    (winner,) = output_of(start(database, "tune", side, budget))
-    retrieved, verdict = output_of(start(database, "launch", side, repeats))
-    require(set(winner.split()) <= set(retrieved.split()), f"{winner} won, but {retrieved} came")
-    return (
-        f"gemm at {side}³ on {select().name}, tuned in one process, launched in another: {verdict}"
-    )
-
-
-def contend(
-    database: Path, writers: range, rounds: int, kills: np.random.Generator | None
-) -> tuple[int, bool]:
-    """Start writers together, perhaps kill them, and check all that they said they had stored.
-
-    Returns how many writes finished, and whether one was cut off halfway.
-    """
-    processes = [start(database, "write", writer, rounds) for writer in writers]
-    for process in processes:
-        assert process.stdout
-        process.stdout.readline()
-    for process in processes:
-        print(file=process.stdin, flush=True)
-    if kills:
-        for process in processes:
-            time.sleep(kills.uniform(0, 0.3))
-            require(process.poll() is None, "a writer ended before it was killed")
-            process.kill()
-    outputs = [p.communicate()[0].split("\n")[:-1] if kills else output_of(p) for p in processes]
-    claims = [line.split() for output in outputs for line in output]
-    halfway = Path(f"{database}-journal").exists()
-    _require_whole(database, claims)
-    return len(claims), halfway
-
-
-def _require_whole(database: Path, claims: list[list[str]]) -> None:
-    exported = output_of(start(database, "read"))
-    times = {size: float(time_ms) for size, time_ms in map(str.split, exported)}
-    for own, contested, time_ms in claims:
-        require(times.get(own) == float(time_ms), f"{own} was lost")
-        require(times[contested] <= float(time_ms), f"a slower {contested} replaced a faster")
-    for number in range(CONTESTED):
-        offers = [
-            time_ms
-            for size, time_ms in times.items()
-            if size[0].isdigit() and int(size.partition("-")[2]) % CONTESTED == number
-        ]
-        best = min(offers, default=None)
-        require(times.get(f"contested-{number}") == best, "half of a transaction was kept")
-    with closing(sqlite3.connect(database)) as connection:
-        (verdict,) = connection.execute("PRAGMA integrity_check").fetchone()
-    require(verdict == "ok", verdict)
-
-
-@app.command(hidden=True)
-def read() -> None:
+def _require_whole(claims: list[tuple[int, int, float]]) -> int:
+    times = {}
     for entry in storage.entries():
         require(entry.parameters == {"TIME": entry.time_ms}, f"{entry} is a mix of two")
-        print(entry.size["which"], entry.time_ms)
+        times[int(entry.size["writer"]), int(entry.size["number"])] = entry.time_ms or 0
+    for writer, number, time_ms in claims:
+        require(times.get((writer, number)) == time_ms, f"write {number} of {writer} was lost")
+    for key in range(CONTESTED):
+        offers = [ms for (writer, n), ms in times.items() if writer >= 0 and n % CONTESTED == key]
+        fastest = min(offers, default=None)
+        require(times.get((-1, key)) == fastest, "a slower result won, or half a write was kept")
+    with closing(sqlite3.connect(storage.location())) as connection:
+        (verdict,) = connection.execute("PRAGMA integrity_check").fetchone()
+    require(verdict == "ok", verdict)
+    return len(claims)
 
 
-@app.callback(invoke_without_command=True)
-def main(
-    context: typer.Context, side: int = 256, budget: int = 10, rounds: int = 50, kills: int = 60
-) -> None:
-    if context.invoked_subcommand:
-        return
-    with tempfile.TemporaryDirectory() as name:
-        folder, rng = Path(name), np.random.default_rng(0)
-        print(round_trip(folder / "tuned.sqlite", side, budget, repeats=500))
-        writes, _ = contend(folder / "eight.sqlite", range(8), rounds, None)
-        print(f"8 writers at once: {writes} writes, none lost")
-        pairs = [range(first, first + 2) for first in range(0, kills, 2)]
-        outcomes = [contend(folder / "killed.sqlite", pair, 10**9, rng) for pair in pairs]
-        writes, halfway = map(sum, zip(*outcomes, strict=True))
+def main(side: int = 256, budget: int = 10, rounds: int = 50, kills: int = 200) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TUNEFORK_DATABASE"] = f"{folder}/tuned.sqlite"
+        print(round_trip(side, budget, repeats=500), flush=True)
+        os.environ["TUNEFORK_DATABASE"] = f"{folder}/contended.sqlite"
         print(
-            f"{len(pairs)} pairs of writers killed at random, {halfway} in the middle of a write: "
-            f"the database was whole each time, with all {writes} finished writes"
+            f"8 writers at once: {write_together(range(8), rounds)} writes, none lost", flush=True
+        )
+        writes, halfway = kill_writers(range(8, 8 + kills), np.random.default_rng(0))
+        print(
+            f"{kills} writers killed at random, {halfway} in the middle of a write: the database "
+            f"was whole each time, with all {writes:,} finished writes"
         )
 
 
 if __name__ == "__main__":
-    app()
+    typer.run(main)

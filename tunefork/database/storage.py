@@ -7,6 +7,7 @@ Each call opens its own connection, so threads and forked processes share nothin
 import json
 import os
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC
@@ -16,11 +17,13 @@ import msgspec
 import platformdirs
 
 from tunefork.database.entry import Entry
+from tunefork.database.valid_sets import ValidSets
 from tunefork.tuner.errors import TuningError
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"tfrk")
 _PATIENCE_SECONDS = 60
+_UNREADABLE = json.JSONDecodeError, msgspec.DecodeError, UnicodeDecodeError, zlib.error
 
 _KEY = "kernel, precision, source, device, platform, driver, size, workload, cache"
 _COLUMNS = [*_KEY.split(", "), "kind", "parameters", "time_ms", "stored_at"]
@@ -58,11 +61,11 @@ def entries(kernel: str | None = None) -> list[Entry]:
         return list(map(_entry, rows))
 
 
-def packed_space(kernel: str, precision: str, source: str) -> bytes | None:
+def space_of(kernel: str, precision: str, source: str) -> ValidSets | None:
     query = "SELECT space FROM spaces WHERE kernel = ? AND precision = ? AND source = ?"
     with _reading() as connection:
         row = connection and connection.execute(query, [kernel, precision, source]).fetchone()
-        return row[0] if row else None
+        return ValidSets.unpack(row[0]) if row else None
 
 
 def add(new: Iterable[Entry], space: bytes | None = None) -> int:
@@ -103,7 +106,7 @@ def salvage() -> list[Entry]:
         connection.execute("PRAGMA writable_schema = ON")
         with suppress(sqlite3.DatabaseError):
             for row in connection.execute(_SELECT):
-                with suppress(ValueError, msgspec.DecodeError):
+                with suppress(*_UNREADABLE):
                     found.append(_entry(row))
     return found
 
@@ -116,9 +119,9 @@ def _row(entry: Entry) -> dict[str, object]:
     }
 
 
-def _entry(row: Iterable[str]) -> Entry:
+def _entry(row: Iterable[object]) -> Entry:
     fields = dict(zip(_COLUMNS, row, strict=True))
-    nested = {name: json.loads(fields[name]) for name in ("size", "parameters")}
+    nested = {name: json.loads(str(fields[name])) for name in ("size", "parameters")}
     return msgspec.convert(fields | nested, Entry)
 
 
@@ -162,7 +165,7 @@ def _connection(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
             yield db
     except sqlite3.OperationalError as error:
         raise TuningError(f"cannot use the parameter database {path}: {error}") from error
-    except (sqlite3.DatabaseError, json.JSONDecodeError, msgspec.DecodeError) as error:
+    except (sqlite3.DatabaseError, *_UNREADABLE) as error:
         raise _damaged(path, str(error)) from error
 
 

@@ -152,8 +152,8 @@ class Named(Subject):
     def complete(self, given: Mapping[str, Value]) -> Config:
         if given in self._known:
             return self._known[self._known.index(dict(given))]
-        if packed := storage.packed_space(self.name, self.precision, self._source):
-            return ValidSets.unpack(packed).check(given)
+        if space := storage.space_of(self.name, self.precision, self._source):
+            return space.check(given)
         raise InputError(
             f"the database does not have the space of {self.name}, so new parameters cannot be "
             "checked; give its Problem in place of its name"
