@@ -1,4 +1,6 @@
 import itertools
+import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tunefork import Space, TuningError
-from tunefork.tuner import lookup
+from tunefork.tuner import constraint, enumeration, grid, lookup
 from tunefork.tuner.formula import Formula
 
 RULES = {
@@ -17,6 +19,7 @@ RULES = {
     "(a if d else -b) ** 2 != 4": lambda a, b, c, d: (a if d else -b) ** 2 != 4,
 }
 values = st.lists(st.integers(0, 6), min_size=1, max_size=5, unique=True)
+TWELVE = dict.fromkeys("abcdefghijkl", range(1, 11))
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 
 
@@ -81,8 +84,8 @@ def test_a_callable_over_many_rows_keeps_its_python_meaning():
 
 
 def test_a_callable_may_take_the_whole_configuration():
-    for constraint in lambda config: config["a"] < config["b"], lambda **p: p["a"] < p["b"]:
-        assert list(Space({"a": [1, 2], "b": [1, 2]}, [constraint])) == [{"a": 1, "b": 2}]
+    for rule in lambda config: config["a"] < config["b"], lambda **p: p["a"] < p["b"]:
+        assert list(Space({"a": [1, 2], "b": [1, 2]}, [rule])) == [{"a": 1, "b": 2}]
 
 
 def test_values_keep_their_types():
@@ -128,6 +131,7 @@ def test_from_configurations_and_where():
         ({"a": [9]}, ["a ** a ** a"], "too large"),
         ({"a": [9]}, ["'x' * 10 ** a"], "TypeError"),
         (dict.fromkeys("abcd", range(1000)), [], "too large.*limit"),
+        (TWELVE, [lambda a, b: len(a) > b, " != ".join(TWELVE)], "failed at a=.*TypeError"),
     ],
 )
 def test_bad_input_names_its_cause(parameters, constraints, message):
@@ -137,3 +141,104 @@ def test_bad_input_names_its_cause(parameters, constraints, message):
 
 def test_integers_do_not_overflow():
     assert Formula("a * a * a + 1", ["a"], "size")({"a": 2**40}) == 2**120 + 1
+
+
+def arithmetic(inner):
+    forms = ["({} + {})", "({} - {})", "({} * {})", "({} // {})", "({} / {})", "({} % {})"]
+    forms += ["min({}, {})", "max({}, -{})", "ceil_div({}, {})", "({} < {})", "({} or {})"]
+    return st.builds(str.format, st.sampled_from(forms), inner, inner)
+
+
+terms = st.recursive(st.sampled_from([*"aabbcc", "3", "0.1"]), arithmetic, max_leaves=4)
+comparisons = st.builds(
+    "{} {} {}".format, terms, st.sampled_from(["<", "<=", "==", "!=", ">=", ">"]), terms
+)
+conditions = st.builds(
+    str.format,
+    st.sampled_from(["{}", "not {}", "{} and {}", "{} or {}"]),
+    comparisons,
+    comparisons,
+)
+awkward = st.lists(
+    st.sampled_from([-3, 0, 0.1, 1, 2, 3, 7, 2**27 + 1, 2**53, 2**53 + 1]),
+    min_size=1,
+    max_size=4,
+    unique=True,
+)
+
+
+@settings(quick, max_examples=300)
+@given(st.tuples(awkward, awkward, awkward), conditions, st.booleans())
+def test_bounds_chunks_and_sampled_orders_never_change_the_valid_set(lists, text, as_text):
+    function = eval(f"lambda a, b, c: {text}", {"ceil_div": lambda x, y: -(-x // y)})
+    try:
+        rows = [row for row in itertools.product(*lists) if function(*row)]
+    except ZeroDivisionError:
+        return
+    description = dict(zip("abc", lists, strict=True)), [text if as_text else function]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(constraint, "_FEW", 0)
+        patch.setattr(constraint, "_MOST_REMEMBERED", 8)
+        patch.setattr(enumeration, "_HARMLESS", 0)
+        patch.setattr(grid, "CHUNK", 5)
+        if rows:
+            assert [tuple(config.values()) for config in Space(*description)] == rows
+            assert len(Space(description[0]).where(description[1][0])) == len(rows)
+        else:
+            with pytest.raises(TuningError, match="empty"):
+                Space(*description)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "size"),
+    [
+        ([" <= ".join(TWELVE)], math.comb(21, 12)),
+        ([" + ".join(TWELVE) + " <= 18"], math.comb(18, 12)),
+        ([lambda config: sum(config.values()) <= 18], math.comb(18, 12)),
+        (
+            [f"{a} + {b} > 1" for a, b in itertools.pairwise("abcdefghij")]
+            + [f"{a} + {b} + k == l" for a, b in ["ab", "cd", "ef", "gh", "ij"]],
+            sum((10 - total) * (total - 1) ** 5 for total in range(2, 10)),
+        ),
+    ],
+    ids=["one chain", "one sum", "one lambda", "weak rules first"],
+)
+def test_a_product_of_a_trillion_is_built_however_it_is_described(constraints, size):
+    assert len(Space(TWELVE, constraints)) == size
+
+
+def test_a_callable_that_tells_spans_from_numbers_is_not_bounded():
+    def rule(a, b, c):
+        return a + b + c <= (3 if isinstance(a, int) else 100)
+
+    assert len(Space(dict.fromkeys("abc", range(20)), [rule])) == 20
+
+
+@pytest.mark.parametrize(
+    ("parameters", "constraints", "advice"),
+    [
+        (TWELVE, ["a < b"], "limit is 20,000,000. List fewer values"),
+        (TWELVE, [" != ".join(TWELVE)], "names fewer parameters"),
+        (dict.fromkeys("ab", range(30_000)), ["a == b"], "900,000,000 combinations to check"),
+        (dict.fromkeys("abc", range(400)), [lambda a, b, c: a is b is c], "as expressions"),
+    ],
+)
+def test_a_refusal_says_what_to_do_before_much_memory_is_taken(parameters, constraints, advice):
+    tracemalloc.start()
+    with pytest.raises(TuningError, match=f"too large.*{advice}"):
+        Space(parameters, constraints)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 300e6
+
+
+def test_far_from_a_large_space_nearest_tries_few_rows_and_comes_close(monkeypatch):
+    space = Space(TWELVE, [" + ".join(TWELVE) + " <= 20"])
+    tried, places = [], lookup.Lookup._places
+    monkeypatch.setattr(lookup, "_WIDEST", 200)
+    monkeypatch.setattr(lookup.Lookup, "_places", lambda s, k: tried.append(len(k)) or places(s, k))
+    rng = np.random.default_rng(0)
+    for row in rng.integers(10, size=(5, 12)):
+        steps = abs(space.codes - row).sum(axis=1)
+        assert steps[space.nearest(row, rng)] <= steps.min() + 2
+    assert max(tried) <= 200 < len(space) / 100

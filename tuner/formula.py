@@ -1,9 +1,9 @@
 """A value that may depend on the configuration: a constant, an expression or a callable."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ class Formula:
     ) -> None:
         derived = derived or {}
         known = [*known, *derived]
-        self._definition = definition
+        self.definition = definition
         self._whole_argument: str | None = None
         self._by_position: list[str] = []
         self.label = f"{role} {_describe(definition)}"
@@ -76,33 +76,41 @@ class Formula:
         raise InputError(f"{self.label} failed: {failure!r}") from failure
 
     def _evaluate(self, columns: Columns, rows: int) -> Column:
-        if isinstance(self._definition, str):
-            return _parse(self._definition).evaluate(columns, rows)
+        if isinstance(self.definition, str):
+            return _parse(self.definition).evaluate(columns, rows)
         if rows > _MANY_ROWS and (values := self._call_on_columns(columns, rows)) is not None:
             return values
-        return self._call_on_rows(columns, range(rows))
+        return self._call_on_rows(columns, rows)
 
-    def _call_on_rows(self, columns: Columns, rows: Collection[int]) -> Column:
-        values = (self._call({name: columns[name][row] for name in self._uses}) for row in rows)
-        return np.fromiter(values, dtype=object, count=len(rows))
+    def _call_on_rows(self, columns: Columns, rows: int) -> Column:
+        lists = [columns[name].tolist() for name in self._uses]
+        values: Iterator[Any]
+        if not lists:
+            values = (self.call({}) for _ in range(rows))
+        elif callable(self.definition) and self._by_position == self._uses:
+            values = map(self.definition, *lists)
+        else:
+            configs = map(dict, map(zip, repeat(self._uses), zip(*lists, strict=True)))
+            values = map(self.call, configs)
+        return np.fromiter(values, dtype=object, count=rows)
 
     def _call_on_columns(self, columns: Columns, rows: int) -> Column | None:
         """One call for all rows, if the callable takes arrays and agrees with single calls."""
         try:
-            values = np.asarray(self._call({n: columns[n] for n in self._uses}), dtype=object)
+            values = np.asarray(self.call({n: columns[n] for n in self._uses}), dtype=object)
         except Exception:
             return None
         sample = np.random.default_rng(0).integers(rows, size=_SPOT_CHECKS)
-        if values.shape == (rows,) and all(values[sample] == self._call_on_rows(columns, sample)):
-            return values
-        return None
+        singly = self._call_on_rows({n: columns[n][sample] for n in self._uses}, _SPOT_CHECKS)
+        return values if values.shape == (rows,) and all(values[sample] == singly) else None
 
-    def _call(self, values: dict[str, Any]) -> Any:
-        if not callable(self._definition):
-            return self._definition
+    def call(self, values: dict[str, Any]) -> Any:
+        """The constant, or what the callable makes of these values, whatever they are."""
+        if not callable(self.definition):
+            return self.definition
         if self._whole_argument:
-            return self._definition(values)
-        return self._definition(*[values.pop(name) for name in self._by_position], **values)
+            return self.definition(values)
+        return self.definition(*[values.pop(name) for name in self._by_position], **values)
 
     def _read_signature(self, function: Callable[..., Any], known: Collection[str]) -> list[str]:
         try:
@@ -117,7 +125,13 @@ class Formula:
         if stranger and (stranger == "config" or closest(stranger, known) is None):
             self._whole_argument = stranger
             return list(known)
-        self._by_position = [a.name for a in used if a.kind is a.POSITIONAL_ONLY]
+        # By position is several times quicker, but a wrapper may take only keywords.
+        leading = used == list(arguments)[: len(used)] and not hasattr(function, "__wrapped__")
+        self._by_position = [
+            a.name
+            for a in used
+            if a.kind is a.POSITIONAL_ONLY or (leading and a.kind is a.POSITIONAL_OR_KEYWORD)
+        ]
         return names
 
     def _explain(self, error: Exception, columns: Columns) -> str:

@@ -5,11 +5,11 @@ key is that row read as one mixed-radix number.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expression import Column
@@ -19,6 +19,8 @@ Codes = NDArray[np.signedinteger[Any]]
 Parameters = Mapping[str, tuple[Value, ...]]
 
 MAX_VALUES = 1_000_000
+CHUNK = 1 << 16
+"""So many rows are worked on at a time, which stay in the processor's cache."""
 
 
 def clean_parameters(parameters: Mapping[str, Iterable[Any]]) -> dict[str, tuple[Value, ...]]:
@@ -66,11 +68,30 @@ def strides_of(radices: list[int]) -> NDArray[Any]:
     return np.array([math.prod(radices[i + 1 :]) for i in range(len(radices))], dtype=dtype)
 
 
+def chunks(rows: int) -> Iterator[slice]:
+    return (slice(start, min(start + CHUNK, rows)) for start in range(0, rows, CHUNK))
+
+
 def keys_of(columns: Iterable[Codes], strides: NDArray[Any], rows: int) -> NDArray[Any]:
     keys = np.zeros(rows, dtype=strides.dtype)
-    for column, stride in zip(columns, strides, strict=True):
-        keys += column.astype(strides.dtype) * stride
+    weighted = list(zip(columns, strides, strict=True))
+    for chunk in chunks(rows):
+        for column, stride in weighted:
+            keys[chunk] += column[chunk].astype(strides.dtype) * stride
     return keys
+
+
+def codes_of(keys: NDArray[Any], radices: list[int], dtype: DTypeLike) -> Codes:
+    """The rows that these keys stand for, stored column by column."""
+    codes = np.empty((len(keys), len(radices)), dtype=dtype, order="F")
+    for chunk in chunks(len(keys)):
+        rest = keys[chunk]
+        for position, radix in reversed(list(enumerate(radices))):
+            # NumPy divides by a constant far quicker than it takes a remainder.
+            quotient = rest // radix
+            codes[chunk, position] = rest - quotient * radix
+            rest = quotient
+    return codes
 
 
 def evaluate(
@@ -94,10 +115,3 @@ def evaluate(
         for name, stride, radix in zip(formula.names, strides, radices, strict=True)
     }
     return formula.over(values, len(distinct)), combination
-
-
-def holds(
-    constraint: Formula, parameters: Parameters, columns: Mapping[str, Codes], rows: int
-) -> NDArray[np.bool_]:
-    values, combination = evaluate(constraint, parameters, columns, rows)
-    return values.astype(bool)[combination]

@@ -1,5 +1,6 @@
 """Finding rows of codes, and the rows near them, without scanning a large space."""
 
+import math
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,8 @@ Steps = list[NDArray[np.intp]]
 
 # Up to this size, one pass over all rows is quicker than a walk down the keys.
 _SCAN_ROWS = 20_000
+# The most prefixes that the search for the closest rows tries for one parameter.
+_WIDEST = 1 << 15
 
 
 class Lookup:
@@ -62,18 +65,23 @@ class Lookup:
         """The rows whose steps add up to at most `radius`."""
         if len(self._codes) <= _SCAN_ROWS:
             return np.flatnonzero(self._scan(steps) <= radius)
-        return np.sort(self._walk(steps, radius)[0])
+        return np.sort(self._walk(steps, radius, math.inf)[0])
 
     def closest(self, steps: Steps) -> Indices:
-        """The rows whose steps add up to the least."""
+        """The rows whose steps add up to the least.
+
+        Far from all rows of a large space, proving that would take a scan. There only the closest
+        prefixes are followed, and a closer row may be missed.
+        """
         if len(self._codes) <= _SCAN_ROWS:
             distances = self._scan(steps)
             return np.flatnonzero(distances == distances.min())
         radius = 1
-        while not len((found := self._walk(steps, radius))[0]):
-            radius += 1 + radius // 2
-        rows, distances = found
-        return np.sort(rows[distances == distances.min()])
+        while True:
+            rows, distances, complete = self._walk(steps, radius, _WIDEST)
+            if len(rows):
+                return np.sort(rows[distances == distances.min()])
+            radius = radius + 1 + radius // 2 if complete else sum(int(s.max()) for s in steps)
 
     @cached_property
     def _every_value(self) -> tuple[Indices, Indices, NDArray[Any]]:
@@ -92,14 +100,25 @@ class Lookup:
                 distances += step.take(column)
         return distances
 
-    def _walk(self, steps: Steps, radius: int) -> tuple[Indices, Indices]:
-        """Extend prefixes a parameter at a time, keeping those in reach that start some row."""
+    def _walk(self, steps: Steps, radius: int, widest: float) -> tuple[Indices, Indices, bool]:
+        """Extend prefixes a parameter at a time, keeping those in reach that start some row.
+
+        Gives the rows, their distances, and whether `widest` left room for every prefix.
+        """
         prefixes = np.zeros(1, dtype=self._strides.dtype)
         distances = np.zeros(1, dtype=np.intp)
+        complete = True
         for step, stride in zip(steps, self._strides, strict=True):
-            parent, code = np.nonzero(distances[:, None] + step <= radius)
+            nearest_first = step.argsort(kind="stable")
+            in_reach = step[nearest_first].searchsorted(radius - distances, side="right")
+            if in_reach.sum() > widest:
+                ranking = distances.argsort(kind="stable")
+                in_reach[ranking[1:][in_reach[ranking].cumsum()[1:] > widest]] = 0
+                complete = False
+            parent = np.repeat(np.arange(len(prefixes)), in_reach)
+            code = nearest_first[np.arange(len(parent)) - (in_reach.cumsum() - in_reach)[parent]]
             prefixes = prefixes[parent] + code.astype(prefixes.dtype) * stride
             following = self._keys[self._places(prefixes)]
             exists = (following >= prefixes) & (following < prefixes + stride)
             prefixes, distances = prefixes[exists], (distances[parent] + step[code])[exists]
-        return self._order[self._places(prefixes)], distances
+        return self._order[self._places(prefixes)], distances, complete

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, SupportsIndex
 
@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tunefork.tuner import grid
-from tunefork.tuner.enumeration import emptied_by, valid_codes
+from tunefork.tuner.constraint import Constraint
+from tunefork.tuner.enumeration import valid_codes
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.expression import Column
 from tunefork.tuner.formula import Config, Dependent, Formula, Value, describe_config
@@ -107,7 +108,7 @@ class Space:
         for name, value in config.items():
             if name not in self.parameters:
                 raise InputError(unknown("parameter", name, self.parameters))
-            if value not in self.parameters[name]:
+            if not isinstance(value, Hashable) or value not in self._positions[name]:
                 raise InputError(f"{name}={value!r} is not one of {list(self.parameters[name])}")
         if missing := [name for name in self.parameters if name not in config]:
             raise InputError(f"the configuration lacks {', '.join(missing)}")
@@ -123,15 +124,23 @@ class Space:
     def where(self, constraint: Dependent) -> Space:
         """The part of this space that also satisfies `constraint`."""
         formula = Formula(constraint, self.parameters, "constraint")
-        keep = grid.holds(formula, self.parameters, self._columns, len(self))
+        test = Constraint(formula, self.parameters, formula.label)
+        keep = np.ones(len(self), dtype=bool)
+        for chunk in grid.chunks(len(self)):
+            columns = {name: column[chunk] for name, column in self._columns.items()}
+            keep[chunk] = test.sift(columns, keep[chunk])
         if not keep.any():
-            raise emptied_by(formula)
+            raise test.emptied()
         return self.subset(keep)
 
-    def subset(self, rows: Indices | NDArray[np.bool_]) -> Space:
+    def subset(self, rows: Indices | NDArray[np.bool_] | slice) -> Space:
         """The space of the chosen rows, over the same parameters and codes."""
+        if not isinstance(rows, slice) and np.asarray(rows).dtype == bool:
+            rows = np.arange(len(self))[rows]
+        # Transposed, since each column is contiguous.
+        chosen = self.codes[rows] if isinstance(rows, slice) else self.codes.T.take(rows, axis=1).T
         space = Space.__new__(Space)
-        space._hold(self.parameters, self.codes[rows])
+        space._hold(self.parameters, chosen)
         return space
 
     def evaluate(self, formula: Formula) -> tuple[Column, Indices]:
@@ -147,7 +156,8 @@ class Space:
         """Like `find`, but an invalid row gives a valid one the fewest steps away.
 
         A step moves one parameter to an adjacent value, or to any other if its values are strings.
-        `rng` breaks ties.
+        `rng` breaks ties. In a large space, a row that is far from all valid ones gives a close
+        one, which may not be the closest.
         """
         rows = self._rows(codes)
         if rows.ndim == 1 and (index := self._lookup.find_one(rows.tolist())) >= 0:

@@ -1,7 +1,10 @@
 """Leaving out, before the search, what a device cannot run."""
 
+import math
+
 import numpy as np
 
+from tunefork.tuner import grid
 from tunefork.tuner.arguments import Array, Written, array_of
 from tunefork.tuner.device.discovery import Device
 from tunefork.tuner.errors import DeviceError, InputError
@@ -12,16 +15,8 @@ from tunefork.tuner.space import Space
 
 def narrow(space: Space, planner: Planner, device: Device) -> Space:
     """The configurations whose work-groups and local memory fit the device."""
-    declared = _table(space, planner.local_memory)[:, 0]
-    group_fits = np.ones(len(space), dtype=bool)
-    memory_fits = declared <= device.local_memory
-    for launch in planner.fixed_launches:
-        if launch.local_size:
-            sides = np.hstack([_table(space, size) for size in launch.local_size])
-            group_fits &= sides.prod(axis=1) <= device.max_work_group
-            group_fits &= (sides[:, :3] <= device.max_work_items[: sides.shape[1]]).all(axis=1)
-        passed = sum(_table(space, nbytes)[:, 0] for nbytes in launch.local_arguments)
-        memory_fits &= declared + passed <= device.local_memory
+    parts = [_fitting(space.subset(chunk), planner, device) for chunk in grid.chunks(len(space))]
+    group_fits, memory_fits = np.hstack(parts)
     fits = group_fits & memory_fits
     if not fits.any():
         limits = {
@@ -35,11 +30,27 @@ def narrow(space: Space, planner: Planner, device: Device) -> Space:
     return space if fits.all() else space.subset(fits)
 
 
+def _fitting(space: Space, planner: Planner, device: Device) -> Array:
+    """Two rows: whose work-groups fit, and whose local memory does."""
+    declared = _table(space, planner.local_memory)[:, 0]
+    group_fits = np.ones(len(space), dtype=bool)
+    memory_fits = declared <= device.local_memory
+    for launch in planner.fixed_launches:
+        if launch.local_size:
+            sides = [side for size in launch.local_size for side in _table(space, size).T]
+            group_fits &= math.prod(sides) <= device.max_work_group
+            for side, longest in zip(sides, device.max_work_items, strict=False):
+                group_fits &= side <= longest
+        passed = sum(_table(space, nbytes)[:, 0] for nbytes in launch.local_arguments)
+        memory_fits &= declared + passed <= device.local_memory
+    return np.array([group_fits, memory_fits])
+
+
 def _table(space: Space, formula: Formula) -> Array:
     """A row for each configuration; zeros where the value cannot be known before planning."""
     try:
         values, combination = space.evaluate(formula)
-        return np.array([np.ravel(value) for value in values], dtype=float)[combination]
+        return np.array(values.tolist(), dtype=float).reshape(len(values), -1).take(combination, 0)
     except (TypeError, ValueError):
         return np.zeros((len(space), 1))
 
