@@ -1,7 +1,7 @@
 """Configurations as rows of numbers in [0, 1]."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tunefork.tuner.formula import Value
 from tunefork.tuner.protocols import Indices
@@ -19,13 +19,23 @@ class Features:
     """
 
     def __init__(self, space: Space) -> None:
-        self._codes = space.codes
-        self._tables = [describe(values) for values in space.parameters.values()]
+        tables = zip(map(describe, space.parameters.values()), space.codes.T, strict=True)
+        self._described = [(table.T.copy(), codes) for table, codes in tables if table.size]
+        self._count = sum(len(table) for table, _ in self._described)
 
     def __call__(self, indices: Indices) -> Matrix:
-        columns = zip(self._tables, self._codes.T, strict=True)
-        blocks = [table.take(codes.take(indices), axis=0) for table, codes in columns if table.size]
-        return np.hstack(blocks) if blocks else np.zeros((len(indices), 1))
+        return np.ascontiguousarray(self.by_column(indices, np.float64))
+
+    def by_column(self, indices: Indices, dtype: DTypeLike) -> Matrix:
+        """The same matrix stored column by column, which is several times quicker to fill."""
+        columns = np.zeros((max(1, self._count), len(indices)), dtype)
+        unfilled = iter(columns)
+        for table, all_codes in self._described:
+            codes = all_codes.take(indices).astype(np.intp)
+            for feature in table.astype(dtype):
+                # Codes are in range, and the default mode would copy to check that.
+                feature.take(codes, out=next(unfilled), mode="clip")
+        return columns.T
 
 
 def describe(values: tuple[Value, ...]) -> Matrix:

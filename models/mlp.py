@@ -3,13 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from tunefork.models.features import Matrix
 from tunefork.models.regression import Regression
 from tunefork.tuner.errors import require_count, require_positive
+from tunefork.tuner.protocols import Costs
 
 
 @dataclass
 class MLP(Regression):
     """One hidden layer of tanh units, trained by L-BFGS, which suits a few hundred samples."""
+
+    precision = np.float32
 
     hidden: int = 20
     """The number of hidden units."""
@@ -23,10 +29,10 @@ class MLP(Regression):
         require_positive("penalty", self.penalty, optional=False)
         require_count("iterations", self.iterations, optional=False)
 
-    def regressor(self, seed: int) -> Any:
+    def regressor(self, seed: int) -> "_Network":
         from sklearn.neural_network import MLPRegressor
 
-        return MLPRegressor(
+        trainer = MLPRegressor(
             hidden_layer_sizes=(self.hidden,),
             activation="tanh",
             solver="lbfgs",
@@ -34,3 +40,21 @@ class MLP(Regression):
             max_iter=self.iterations,
             random_state=seed,
         )
+        return _Network(trainer)
+
+
+@dataclass
+class _Network:
+    """Trained by scikit-learn, and run in single precision, which is several times quicker."""
+
+    trainer: Any
+
+    def fit(self, features: Matrix, scores: Costs) -> None:
+        self.trainer.fit(features, scores)
+
+    def predict(self, features: Matrix) -> Costs:
+        inner, outer = (weights.T.astype(np.float32) for weights in self.trainer.coefs_)
+        inner_bias, outer_bias = self.trainer.intercepts_
+        hidden = inner @ features.T
+        hidden += inner_bias.astype(np.float32)[:, None]
+        return np.asarray((outer @ np.tanh(hidden, out=hidden))[0] + outer_bias)

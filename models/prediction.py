@@ -1,12 +1,15 @@
 """The pass after a search: fit a model, and measure the configurations that it likes best."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from tunefork.models.regression import Regression
+from tunefork.tuner import grid
 from tunefork.tuner.errors import InputError, SearcherError, require_count
 from tunefork.tuner.loop import Loop, blaming
 from tunefork.tuner.protocols import Costs, Indices, Model
@@ -18,7 +21,8 @@ FEWEST_OK = 10
 _ROUND = 5
 _MOST_ROUNDS = 20
 _FEWEST_HELD_OUT = 3
-_CHUNK = 65_536
+_HUGE = 500_000
+_KEPT = 50_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def validate(model: Model, loop: Loop, fraction: float) -> tuple[float | None, f
     held_out = loop.rng.choice(ok, count, replace=False)
     with blaming(model):
         model.fit(loop.space, np.delete(indices, held_out), np.delete(costs, held_out), loop.rng)
-    return accuracy(_predict(model, indices[held_out]), costs[held_out])
+    return accuracy(_ask(model, model.predict, indices[held_out]), costs[held_out])
 
 
 def accuracy(predicted: Costs, measured: Costs) -> tuple[float | None, float | None]:
@@ -71,11 +75,44 @@ def round_sizes(count: int, rounds: int | None, batch: int) -> list[int]:
     return [(count + turn) // rounds for turn in reversed(range(rounds))]
 
 
-def measure_best(model: Model, loop: Loop, count: int, until: float | None) -> list[Predicted]:
-    """Fit on all that is measured, and measure the `count` untested that are predicted best."""
+class Contenders:
+    """What each round of predictions ranks.
+
+    Later fits differ less and less, so a huge space is ranked whole only in rounds 1, 2, 4, 8 and
+    so on. The rounds between rank the leaders of the last of those.
+    """
+
+    def __init__(self) -> None:
+        self._round = 0
+        self._kept = np.empty(0, dtype=np.intp)
+
+    def best(self, model: Model, loop: Loop, count: int) -> tuple[Indices, Costs]:
+        """The `count` untested that `model` likes best, and their predicted costs."""
+        self._round += 1
+        untested = np.ones(len(loop.space), dtype=bool)
+        untested[list(loop.proposed)] = False
+        kept = self._kept[untested[self._kept]]
+        if self._round.bit_count() > 1 and len(kept) >= count:
+            return _leaders(model, [kept], count)
+        chunks = (
+            part.start + np.flatnonzero(untested[part]) for part in grid.chunks(len(untested))
+        )
+        if len(untested) <= _HUGE:
+            return _leaders(model, chunks, count)
+        self._kept, costs = _leaders(model, chunks, max(count, _KEPT))
+        return self._kept[:count], costs[:count]
+
+
+def measure_best(
+    model: Model, loop: Loop, count: int, until: float | None, contenders: Contenders | None = None
+) -> list[Predicted]:
+    """Fit on all that is measured, and measure the `count` untested that are predicted best.
+
+    Rounds that share their `contenders` are quicker on a huge space.
+    """
     with blaming(model):
         model.fit(loop.space, *_training_set(loop), loop.rng)
-    indices, predicted = _best_untested(model, loop, count)
+    indices, predicted = (contenders or Contenders()).best(model, loop, count)
     loop.measure(indices.tolist(), until)
     measured = loop.measured()
     return [
@@ -90,23 +127,23 @@ def _training_set(loop: Loop) -> tuple[Indices, Costs]:
     return np.array(list(measured), dtype=np.intp), np.array([m.cost for m in measured.values()])
 
 
-def _best_untested(model: Model, loop: Loop, count: int) -> tuple[Indices, Costs]:
-    """Rank the space a chunk at a time, keeping only the leaders."""
-    untested = np.ones(len(loop.space), dtype=bool)
-    untested[list(loop.proposed)] = False
-    leaders, costs = np.empty(0, dtype=np.intp), np.empty(0)
-    for start in range(0, len(untested), _CHUNK):
-        if len(chunk := start + np.flatnonzero(untested[start : start + _CHUNK])):
-            leaders = np.concatenate([leaders, chunk])
-            costs = np.concatenate([costs, _predict(model, chunk)])
-            best = np.argsort(costs, kind="stable")[:count]
-            leaders, costs = leaders[best], costs[best]
-    return leaders, costs
+def _leaders(model: Model, chunks: Iterable[Indices], count: int) -> tuple[Indices, Costs]:
+    """Rank a chunk at a time, keeping only the best."""
+    judge = model.scores if isinstance(model, Regression) else model.predict
+    leaders, marks = np.empty(0, dtype=np.intp), np.empty(0)
+    for chunk in filter(len, chunks):
+        given = _ask(model, judge, chunk)
+        rivals = given < marks[-1] if 0 < count == len(marks) else slice(None)
+        leaders = np.concatenate([leaders, chunk[rivals]])
+        marks = np.concatenate([marks, given[rivals]])
+        best = np.argsort(marks, kind="stable")[:count]
+        leaders, marks = leaders[best], marks[best]
+    return leaders, model.predict(leaders) if isinstance(model, Regression) else marks
 
 
-def _predict(model: Model, indices: Indices) -> Costs:
+def _ask(model: Model, method: Callable[[Indices], Costs], indices: Indices) -> Costs:
     with blaming(model):
-        costs = np.asarray(model.predict(indices), dtype=np.float64)
+        costs = np.asarray(method(indices), dtype=np.float64)
     name = type(model).__name__
     if costs.shape != indices.shape:
         raise SearcherError(f"{name} predicted shape {costs.shape} for {len(indices)} indices")

@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tunefork.models.features import Features
 from tunefork.models.scores import costs_at, normal_scores
@@ -19,6 +20,9 @@ _CHUNK = 8192
 
 class Regression(ABC):
     """Fits a regressor from the configurations' features to the normal scores of their costs."""
+
+    precision: ClassVar[DTypeLike] = np.float64
+    """Of the features that predictions are made from."""
 
     @abstractmethod
     def regressor(self, seed: int) -> Any:
@@ -37,12 +41,17 @@ class Regression(ABC):
             self._fitted.fit(self._features(indices), self._scores)
 
     def predict(self, indices: Indices) -> Costs:
+        return costs_at(self.scores(indices), self._scores, self._costs)
+
+    def scores(self, indices: Indices) -> Costs:
+        """In the same order as the predicted costs, and quicker to find."""
         scores = np.empty(len(indices))
         with one_thread():
             for start in range(0, len(indices), _CHUNK):
                 chunk = slice(start, start + _CHUNK)
-                scores[chunk] = np.ravel(self._fitted.predict(self._features(indices[chunk])))
-        return costs_at(scores, self._scores, self._costs)
+                features = self._features.by_column(indices[chunk], self.precision)
+                scores[chunk] = np.ravel(self._fitted.predict(features))
+        return scores
 
 
 @dataclass

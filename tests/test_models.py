@@ -8,9 +8,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from tunefork.models import MLP, Linear, Prediction
+from tunefork.models import MLP, Linear, Prediction, prediction
 from tunefork.models.features import Features
-from tunefork.models.prediction import accuracy, measure_best, round_sizes
+from tunefork.models.prediction import Contenders, accuracy, measure_best, round_sizes
 from tunefork.models.registry import as_model
 from tunefork.models.scores import costs_at, normal_scores
 from tunefork.tuner.errors import InputError
@@ -70,6 +70,14 @@ def test_a_users_regressor_is_seeded_and_never_touched():
     assert not hasattr(trees, "estimators_")
 
 
+def test_the_network_predicts_as_the_one_that_was_trained():
+    features = Features(SPACE)
+    network = MLP(iterations=2000).regressor(seed=0)
+    network.fit(features(TRAINING), normal_scores(COSTS[TRAINING]))
+    quick = network.predict(features.by_column(ALL, np.float32))
+    assert quick == pytest.approx(network.trainer.predict(features(ALL)), abs=1e-4)
+
+
 def test_scores_map_back_to_their_costs_and_keep_their_order_beyond_them():
     rng = np.random.default_rng(0)
     for _ in range(50):
@@ -106,6 +114,26 @@ def test_a_space_of_a_million_is_ranked_in_little_memory():
     tracemalloc.stop()
     assert peak < 20e6
     assert min(p.measured for p in verified) <= 7
+
+
+def test_a_huge_space_is_ranked_whole_in_ever_fewer_rounds(monkeypatch):
+    class Oracle:
+        def fit(self, space, indices, costs, rng):
+            asked.append(0)
+
+        def predict(self, indices):
+            asked[-1] += len(indices)
+            return COSTS[indices]
+
+    monkeypatch.setattr(prediction, "_HUGE", 100)
+    monkeypatch.setattr(prediction, "_KEPT", 20)
+    loop = Loop(FunctionBackend(Function(valley, SPACE)), 0, 1)
+    asked, contenders = [], Contenders()
+    found = [
+        p.measured for _ in range(9) for p in measure_best(Oracle(), loop, 3, None, contenders)
+    ]
+    assert found == sorted(COSTS)[:27]
+    assert [turn for turn, count in enumerate(asked, 1) if count > 100] == [1, 2, 4, 8]
 
 
 @pytest.mark.parametrize(
