@@ -19,7 +19,7 @@ import pyopencl as cl
 import typer
 
 import tunefork
-from benchmarks.clblast_gemm import CLBlastGemm
+from tunefork.clblast import library
 from tunefork.tuner.arguments import Array, array_of
 from tunefork.tuner.device.discovery import opencl_devices, select
 from tunefork.tuner.formula import Config, describe_config
@@ -90,9 +90,21 @@ def tuned(problem: tunefork.Problem, config: Config, queue: cl.CommandQueue) -> 
 
 def clblast(problem: tunefork.Problem, queue: cl.CommandQueue) -> Contender:
     m, n, k, alpha, beta, *_ = operands(problem)
-    return through_opencl(
-        problem, queue, lambda matrices: CLBlastGemm(queue, (m, n, k), (alpha, beta), matrices)
-    )
+    given = {"layout": library.ROW_MAJOR, "a_transpose": library.TRANSPOSED}
+    given |= {"b_transpose": library.PLAIN, "m": m, "n": n, "k": k, "alpha": alpha, "beta": beta}
+    given |= {"a_ld": m, "b_ld": n, "c_ld": n}
+
+    def bind(matrices: list[cl.Buffer]) -> Callable[[], object]:
+        addresses = {name: matrix.int_ptr for name, matrix in zip("abc", matrices, strict=True)}
+        arguments = [
+            addresses.get(name)
+            or library.argument_type(name, alpha.dtype).type(given.get(name, 0)).tobytes()
+            for name in library.SIGNATURES["gemm"]
+        ]
+        call = library.installed().bind("gemm", alpha.dtype, queue.int_ptr, arguments)
+        return lambda: cl.Event.from_int_ptr(call(), retain=False)
+
+    return through_opencl(problem, queue, bind)
 
 
 def cublas(problem: tunefork.Problem) -> Contender:

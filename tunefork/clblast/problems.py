@@ -9,10 +9,11 @@ import numpy as np
 from tunefork.clblast.library import SIGNATURES, argument_type, installed
 from tunefork.clblast.operands import Call, RoutineOperands
 from tunefork.clblast.recipe import Overrides, Recipe, Role
-from tunefork.clblast.table import KERNELS, PREFIX, Kernel
+from tunefork.clblast.table import IDLE, KERNELS, Kernel
 from tunefork.kernels.sizes import whole_tiles
 from tunefork.tuner.arguments import Argument, Scalar, is_buffer
 from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formats.clblast import PREFIX
 from tunefork.tuner.problem import Launch, Problem
 from tunefork.tuner.space import Space
 
@@ -44,20 +45,29 @@ def problem(
             winners of Xgemm and XgemmDirect while GemmRoutine is tuned.
         sizes: By default, those of CLBlast's own tuner.
     """
-    name = known_name(kernel)
+    return sized_problem(kernel, precision, sizes, space, others)
+
+
+def sized_problem(
+    kernel: str,
+    precision: Any,
+    sizes: Mapping[str, int],
+    space: str | None,
+    others: Mapping[str, Mapping[str, int]] | None = None,
+) -> Problem:
+    """As `problem`, for sizes whose names a user typed."""
+    name = _known_name(kernel)
     entry, make = KERNELS[name], RoutineOperands(PREFIX + name, precision)
     for size in sizes.keys() - entry.sizes.keys():
         raise InputError(unknown("size", size, entry.sizes))
     sizes, kind = {**entry.sizes, **sizes}, make.kind
-    recipe = Recipe(
-        installed().identity(),
-        entry.routine,
-        kind.stored.name,
-        name,
-        list(entry.space(precision).parameters),
-        _checked(others or {}, precision) | entry.others,
-    )
+    library = installed().identity()
     timed = entry.workload(make, **sizes)
+    alone = all(call.role is Role.KERNEL for call in timed.calls)
+    idle = IDLE.get(entry.routine, {}) if alone else {}
+    overrides = idle | _checked(others or {}, precision) | entry.needs
+    parameters = list(entry.space(precision).parameters)
+    recipe = Recipe(library, entry.routine, kind.stored.name, name, parameters, overrides)
     checked = entry.cross_check(make).calls if entry.cross_check else []
     calls = [*timed.calls, *(replace(call, role=Role.CHECKED) for call in checked)]
     return CLBlastProblem(
@@ -72,7 +82,7 @@ def problem(
     )
 
 
-def known_name(kernel: object) -> str:
+def _known_name(kernel: object) -> str:
     """The key in `KERNELS` of a name such as Xgemm or clblast:Xgemm."""
     if (name := str(kernel).removeprefix(PREFIX)) not in KERNELS:
         raise InputError(unknown("CLBlast kernel", name, KERNELS))
@@ -94,7 +104,7 @@ def _checked(others: Mapping[str, Mapping[str, int]], precision: Any) -> Overrid
     """CLBlast itself takes any values, and ignores a name that it does not know."""
     overrides = {}
     for kernel, parameters in others.items():
-        KERNELS[name := known_name(kernel)].space(precision).index(parameters)
+        KERNELS[name := _known_name(kernel)].space(precision).index(parameters)
         overrides[name] = {key: int(value) for key, value in parameters.items()}
     return overrides
 

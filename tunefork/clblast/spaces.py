@@ -1,4 +1,4 @@
-"""The parameter sets that CLBlast's kernels are valid for: its own tuners' values, and a few more."""
+"""What CLBlast's kernels are valid for: the values of its own tuners, and a few more."""
 
 from tunefork.kernels.sizes import doubling
 from tunefork.tuner.space import Space

@@ -12,8 +12,6 @@ from tunefork.clblast.recipe import Overrides
 from tunefork.kernels.precision import Precision
 from tunefork.tuner.space import Space
 
-PREFIX = "clblast:"
-
 
 @dataclass(frozen=True)
 class Kernel:
@@ -36,8 +34,8 @@ class Kernel:
     worth_trying: Callable[..., str] = lambda **sizes: "1"
     parts: Mapping[str, str] = field(default_factory=dict)
     """The constraint for each part of the space that can be searched alone."""
-    others: Overrides = field(default_factory=dict)
-    """What the routine's other kernels are set to meanwhile."""
+    needs: Overrides = field(default_factory=dict)
+    """What makes the routine choose this kernel."""
 
     def space(self, precision: Any = "float32") -> Space:
         """Every valid, complete set of parameters. A device's limits may rule some out."""
@@ -53,20 +51,35 @@ def _switch_at(size: int) -> Overrides:
     return {"GemmRoutine": {"XGEMM_MIN_INDIRECT_SIZE": size}}
 
 
-def _smallest(ones: str, zeros: str) -> dict[str, int]:
-    """GEMM's kernels are all one program, so those that will not run are made quick to compile."""
-    return dict.fromkeys(ones.split(), 1) | dict.fromkeys(zeros.split(), 0)
+def _least(ones: str, zeros: str = "", eights: str = "") -> dict[str, int]:
+    groups = {1: ones, 0: zeros, 8: eights}
+    return {name: value for value, names in groups.items() for name in names.split()}
 
 
-_IDLE_XGEMM = _smallest(
-    "KREG KWG KWI MDIMA MDIMC MWG NDIMB NDIMC NWG VWM VWN", "GEMMK SA SB STRM STRN"
-)
-_IDLE_DIRECT = _smallest("KWID MDIMAD MDIMCD NDIMBD NDIMCD VWMD VWND WGD", "PADA PADB")
+_GEMM_FORMS = {
+    "Xgemm": _least(
+        "KREG KWG KWI MDIMA MDIMC MWG NDIMB NDIMC NWG VWM VWN", "GEMMK SA SB STRM STRN"
+    ),
+    "XgemmDirect": _least("KWID MDIMAD MDIMCD NDIMBD NDIMCD VWMD VWND WGD", "PADA PADB"),
+}
+_COPIES = {
+    "Copy": _least("COPY_VW COPY_WPT", eights="COPY_DIMX COPY_DIMY"),
+    "Pad": _least("PAD_WPTX PAD_WPTY", eights="PAD_DIMX PAD_DIMY"),
+    "Transpose": _least("TRA_WPT", "TRA_PAD TRA_SHUFFLE", "TRA_DIM"),
+    "Padtranspose": _least("PADTRA_WPT", "PADTRA_PAD", "PADTRA_TILE"),
+}
+_GEMV_FORMS = {
+    "Xgemv": _least("WPT1", eights="WGS1"),
+    "XgemvFast": _least("VW2 WPT2", eights="WGS2"),
+    "XgemvFastRot": _least("VW3 WPT3", eights="WGS3"),
+}
+IDLE = {"gemm": _GEMM_FORMS | _COPIES, "omatcopy": _COPIES, "gemv": _GEMV_FORMS}
+"""A routine's kernels are one program. These settings make the untimed ones quick to compile."""
+
 _SUMS = "MWG * NWG // (MDIMC * NDIMC)"
 _DIRECT_LOCAL = "WGD * (2 * WGD + PADA + PADB)"
 _SQUARE = {"m": 1024, "n": 1024}
 _GEMV = {"m": 2048, "n": 2048}
-_ODD = {"m": 151, "n": 277}
 
 KERNELS = {
     "Xgemm": Kernel(
@@ -76,13 +89,13 @@ KERNELS = {
         spaces.xgemm,
         workloads.gemm,
         {"m": 1024, "n": 1024, "k": 1024},
-        cross_check=partial(workloads.gemm, **_ODD, k=37, awkward=True),
+        cross_check=partial(workloads.gemm, m=151, n=277, k=37, awkward=True),
         work_group=["MDIMC", "NDIMC"],
         local_elements="KWG * (SA * MWG + SB * NWG)",
         # More sums fit in no device's registers, and more unrolling takes minutes to compile.
         worth_trying=lambda **_: f"{_SUMS} <= 256 and {_SUMS} * KWI * KREG <= 1024",
         parts={"staged": "GEMMK == 0", "registers": "GEMMK == 1"},
-        others={**_switch_at(0), "XgemmDirect": _IDLE_DIRECT},
+        needs=_switch_at(0),
     ),
     "XgemmDirect": Kernel(
         "gemm on small matrices",
@@ -94,7 +107,7 @@ KERNELS = {
         cross_check=partial(workloads.gemm_direct, m=77, n=139, k=67, awkward=True),
         work_group=["MDIMCD", "NDIMCD"],
         local_elements=_DIRECT_LOCAL,
-        others={**_switch_at(1 << 20), "Xgemm": _IDLE_XGEMM},
+        needs=_switch_at(1 << 20),
     ),
     "GemmRoutine": Kernel(
         "the size at which gemm switches",
@@ -136,7 +149,7 @@ KERNELS = {
         spaces.xgemv,
         partial(workloads.gemv, general=True),
         _GEMV,
-        cross_check=partial(workloads.gemv, **_ODD, layout=ROW_MAJOR),
+        cross_check=partial(workloads.gemv, m=151, n=277, layout=ROW_MAJOR),
         work_group=["WGS1"],
         local_elements="WGS1",
     ),
@@ -173,7 +186,7 @@ KERNELS = {
         spaces.xger,
         workloads.ger,
         _SQUARE,
-        cross_check=partial(workloads.ger, **_ODD),
+        cross_check=partial(workloads.ger, m=151, n=277),
         work_group=["WGS1", "WGS2"],
     ),
     "Copy": Kernel(
@@ -195,7 +208,7 @@ KERNELS = {
         spaces.pad,
         partial(workloads.copy, general=True),
         _SQUARE,
-        cross_check=partial(workloads.copy, **_ODD),
+        cross_check=partial(workloads.copy, m=151, n=277),
         work_group=["PAD_DIMX", "PAD_DIMY"],
     ),
     "Transpose": Kernel(
@@ -218,7 +231,7 @@ KERNELS = {
         spaces.padtranspose,
         workloads.padded_transpose,
         _SQUARE,
-        cross_check=partial(workloads.padded_transpose, **_ODD),
+        cross_check=partial(workloads.padded_transpose, m=151, n=277),
         work_group=["PADTRA_TILE", "PADTRA_TILE"],
         local_elements="PADTRA_TILE * PADTRA_WPT * (PADTRA_TILE * PADTRA_WPT + PADTRA_PAD)",
     ),
@@ -232,8 +245,13 @@ KERNELS = {
         | {"num_kernels": 32, "batch_count": 16},
         cross_check=partial(
             workloads.convgemm,
-            **{"channels": 11, "height": 13, "width": 9, "kernel_h": 2, "kernel_w": 3},
-            **{"num_kernels": 67, "batch_count": 2},
+            channels=11,
+            height=13,
+            width=9,
+            kernel_h=2,
+            kernel_w=3,
+            num_kernels=67,
+            batch_count=2,
         ),
         work_group=["MDIMCD", "NDIMCD"],
         local_elements=_DIRECT_LOCAL,

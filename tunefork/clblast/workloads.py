@@ -31,14 +31,18 @@ _LADDER = 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048
 def axpy(make: RoutineOperands, n: int) -> Workload:
     (n,) = make.require_room(lambda n: ([n], [n]), n=n)
     x = make.values(n)
-    return Workload([Call(dict(n=n, x=x, y=make.updated(make.widen(x))))], elements_moved=3 * n)
+    return Workload(
+        [Call({"n": n, "x": x, "y": make.updated(make.widen(x))})], elements_moved=3 * n
+    )
 
 
 def dot(make: RoutineOperands, n: int) -> Workload:
     (n,) = make.require_room(lambda n: ([n, n], [1]), n=n)
     x, y = make.factors(1, n, terms=n), make.factors(n, terms=n)
     total = make.written(make.widen(x) @ make.widen(y), terms=n)
-    return Workload([Call(dict(n=n, dot=total, x=x, y=y), Role.ROUTINE)], elements_moved=2 * n + 1)
+    return Workload(
+        [Call({"n": n, "dot": total, "x": x, "y": y}, Role.ROUTINE)], elements_moved=2 * n + 1
+    )
 
 
 def gemv(
@@ -48,7 +52,7 @@ def gemv(
     rows, x = make.factors(m, n, terms=n), make.factors(n, terms=n)
     y = make.updated(make.widen(rows) @ make.widen(x), make.beta)
     a = _matrix("a", rows if layout == ROW_MAJOR else rows.T, _OFFSET * general)
-    call = Call(dict(layout=layout, a_transpose=PLAIN, m=m, n=n, x=x, y=y) | a)
+    call = Call({"layout": layout, "a_transpose": PLAIN, "m": m, "n": n, "x": x, "y": y} | a)
     return Workload([call], elements_moved=m * n + 2 * m + n)
 
 
@@ -56,7 +60,7 @@ def ger(make: RoutineOperands, m: int, n: int) -> Workload:
     m, n = make.require_room(lambda m, n: ([m, n], [m * n]), m=m, n=n)
     x, y = make.values(m), make.values(n)
     a = make.updated(np.outer(make.widen(y), make.widen(x)))
-    call = Call(dict(layout=COLUMN_MAJOR, m=m, n=n, x=x, y=y, a=a, a_ld=m))
+    call = Call({"layout": COLUMN_MAJOR, "m": m, "n": n, "x": x, "y": y, "a": a, "a_ld": m})
     return Workload([call], elements_moved=2 * m * n + m + n)
 
 
@@ -78,8 +82,8 @@ def _omatcopy(make: RoutineOperands, m: int, n: int, operation: int, offset: int
     m, n = make.require_room(lambda m, n: ([m * n], [m * n]), m=m, n=n)
     a = make.values(n, m)
     moved = {PLAIN: a, TRANSPOSED: a.T, CONJUGATED: a.conj().T}[operation]
-    b = dict(b=make.written(make.alpha * make.widen(moved)), b_ld=moved.shape[1])
-    shape = dict(layout=COLUMN_MAJOR, a_transpose=operation, m=m, n=n)
+    b = {"b": make.written(make.alpha * make.widen(moved)), "b_ld": moved.shape[1]}
+    shape = {"layout": COLUMN_MAJOR, "a_transpose": operation, "m": m, "n": n}
     return Workload([Call(shape | _matrix("a", a, offset) | b)], elements_moved=2 * m * n)
 
 
@@ -90,8 +94,8 @@ def gemm(make: RoutineOperands, m: int, n: int, k: int, *, awkward: bool = False
     """
     m, n, k = make.require_room(lambda m, n, k: ([k * m, k * n, k * n], [m * n]), m=m, n=n, k=k)
     row_major = _row_major(make, n, m, k)
-    column_major = row_major | dict(layout=COLUMN_MAJOR, b_transpose=TRANSPOSED, m=m, n=n)
-    column_major |= dict(a=row_major["b"], a_ld=m) | _matrix("b", row_major["a"].T)
+    column_major = row_major | {"layout": COLUMN_MAJOR, "b_transpose": TRANSPOSED, "m": m, "n": n}
+    column_major |= {"a": row_major["b"], "a_ld": m} | _matrix("b", row_major["a"].T)
     padded = m % _LARGEST_TILE or n % _LARGEST_TILE or k % _DEEPEST_TILE
     role = Role.ROUTINE if padded else Role.KERNEL
     calls = [
@@ -108,7 +112,7 @@ def gemm_direct(
     m, n, k = make.require_room(lambda m, n, k: ([k * m, k * n], [m * n]), m=m, n=n, k=k)
     call = _row_major(make, m, n, k)
     if awkward:
-        call |= dict(a_transpose=TRANSPOSED, b_transpose=TRANSPOSED)
+        call |= {"a_transpose": TRANSPOSED, "b_transpose": TRANSPOSED}
         call |= _matrix("a", call["a"].T) | _matrix("b", call["b"].T)
     return Workload([Call(call)], multiply_adds=m * n * k)
 
@@ -143,19 +147,26 @@ def convgemm(make: RoutineOperands, **sizes: int) -> Workload:
     terms = size["channels"] * window[0] * window[1]
     images = make.factors(size["batch_count"], size["channels"], *image, terms=terms)
     kernels = make.factors(size["num_kernels"], size["channels"], *window, terms=terms)
-    patches = sliding_window_view(make.widen(images), window, axis=(2, 3))  # type: ignore[call-overload]
+    patches = sliding_window_view(make.widen(images), window, axis=(2, 3))
     sums = [np.tensordot(make.widen(kernels), one, ([1, 2, 3], [0, 3, 4])) for one in patches]
     result = make.written(np.array(sums), terms)
-    dense = dict(pad_h=0, pad_w=0, stride_h=1, stride_w=1, dilation_h=1, dilation_w=1)
-    call = Call(dict(mode=CROSS_CORRELATION, a=images, b=kernels, c=result) | size | dense)
+    dense = {"pad_h": 0, "pad_w": 0, "stride_h": 1, "stride_w": 1, "dilation_h": 1, "dilation_w": 1}
+    call = Call({"mode": CROSS_CORRELATION, "a": images, "b": kernels, "c": result} | size | dense)
     return Workload([call], multiply_adds=result.array.size * terms)
 
 
 def _row_major(make: RoutineOperands, m: int, n: int, k: int) -> dict[str, Any]:
     a, b = make.factors(m, k, terms=k), make.factors(k, n, terms=k)
     c = make.updated(make.widen(a) @ make.widen(b), make.beta)
-    shape = dict(layout=ROW_MAJOR, a_transpose=PLAIN, b_transpose=PLAIN, m=m, n=n, k=k)
-    return shape | dict(a=a, a_ld=k, b=b, b_ld=n, c=c, c_ld=n)
+    shape = {
+        "layout": ROW_MAJOR,
+        "a_transpose": PLAIN,
+        "b_transpose": PLAIN,
+        "m": m,
+        "n": n,
+        "k": k,
+    }
+    return shape | {"a": a, "a_ld": k, "b": b, "b_ld": n, "c": c, "c_ld": n}
 
 
 def _matrix(name: str, lines: Array, offset: int = 0) -> dict[str, Any]:

@@ -2,23 +2,32 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tunefork.cli.common import messages, pick_result
 from tunefork.tuner.errors import InputError
 
+if TYPE_CHECKING:
+    from tunefork.tuner.result import Result
+
 
 class Format(StrEnum):
     T4 = "t4"
     KERNEL_TUNER = "kernel-tuner"
     CSV = "csv"
+    CLBLAST = "clblast"
 
 
 def export(
     file: Annotated[Path, typer.Argument(help="A result, a journal or another tuner's file.")],
-    out: Annotated[Path, typer.Argument(help="Where to write; gzipped if it ends in .gz.")],
+    out: Annotated[
+        Path,
+        typer.Argument(
+            help="Where to write; gzipped if it ends in .gz. For clblast, a folder too."
+        ),
+    ],
     format: Annotated[
         Format | None, typer.Option(help="By default csv if OUT ends in .csv, and otherwise t4.")
     ] = None,
@@ -26,7 +35,7 @@ def export(
         str | None, typer.Option(help="Which problem, if there are several; by default the last.")
     ] = None,
 ) -> None:
-    """Write measurements as T4, as a Kernel Tuner cache or as CSV."""
+    """Write measurements as T4, as a Kernel Tuner cache, as CSV or as CLBlast's tuners do."""
     from tunefork.tuner.formats import kernel_tuner, saved, t4, table
 
     result = pick_result(file, name)
@@ -34,6 +43,9 @@ def export(
         raise InputError(f"{file}: {result.name} has no measurements to export")
     if out.exists() and out.samefile(file):
         raise InputError(f"{out} is the file being exported; choose another name")
+    if format == Format.CLBLAST:
+        _for_clblast(result, file, out)
+        return
     if format is None:
         format = Format.CSV if out.name.lower().endswith((".csv", ".csv.gz")) else Format.T4
     encoders = {
@@ -48,3 +60,24 @@ def export(
     )
     if format == Format.KERNEL_TUNER and out.suffix != ".json":
         messages.print("Kernel Tuner opens only plain files named *.json.", style="yellow")
+
+
+def _for_clblast(result: "Result", file: Path, out: Path) -> None:
+    from tunefork.clblast.export import has_standard_sizes, tuner_files
+    from tunefork.tuner.formats.saved import write_whole
+
+    named = tuner_files(result)
+    if out.is_dir() or not out.suffix:
+        files = {out / name: content for name, content in named.items()}
+    elif len(named) > 1:
+        raise InputError(f"CLBlast keeps {result.name} in {len(named)} files, so name a folder")
+    else:
+        files = {out: named.popitem()[1]}
+    if any(path.exists() and path.samefile(file) for path in files):
+        raise InputError(f"{file} is the file being exported; choose another folder")
+    for path, content in files.items():
+        write_whole(path, content)
+        messages.print(f"Wrote {result.name} to {path}.", soft_wrap=True)
+    if not has_standard_sizes(result):
+        advice = "A program can apply this, but CLBlast's database wants the default sizes."
+        messages.print(advice, style="yellow")

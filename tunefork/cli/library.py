@@ -1,4 +1,4 @@
-"""The built-in kernels at the command line: which are meant, and tuning several in a row."""
+"""Built-in and CLBlast kernels at the command line: which are meant, and tuning several."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,19 +9,27 @@ import platformdirs
 from rich import box
 from rich.table import Table
 
+from tunefork.clblast.problems import sized_problem
 from tunefork.cli.common import results as out
 from tunefork.cli.report import summary
 from tunefork.kernels.catalogue import FAMILIES
+from tunefork.kernels.precision import Precision
 from tunefork.kernels.sizes import meant_for
 from tunefork.progress import RATE_UNITS
-from tunefork.tuner.device.discovery import select
-from tunefork.tuner.errors import InputError, TuningError, unknown
+from tunefork.tuner.device.discovery import Device, select
+from tunefork.tuner.errors import DeviceError, InputError, TuningError, unknown
+from tunefork.tuner.formats.clblast import PREFIX as CLBLAST
 from tunefork.tuner.formula import describe_config
 from tunefork.tuner.loop import StopReason
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.result import Result
 
 ALL = "all"
+
+
+def is_kernel(target: str) -> bool:
+    """Whether `Choice.problem` is what opens it."""
+    return target in FAMILIES or target.startswith(CLBLAST)
 
 
 @dataclass
@@ -73,7 +81,9 @@ class Choice:
         return target == ALL or (has_variants and not self.variant)
 
     def problem(self, family: str, device: str | None) -> Problem:
-        with meant_for(select(device)):
+        with meant_for(chosen := select(device)):
+            if family.startswith(CLBLAST):
+                return self._of_clblast(family, chosen)
             (problem,) = FAMILIES[family].problems(
                 self.sizes, self.precision, variant=self.variant, space=self.space
             )
@@ -104,6 +114,14 @@ class Choice:
             raise next(iter(survey.errors.values()))
         return survey
 
+    def _of_clblast(self, kernel: str, device: Device) -> Problem:
+        precision = Precision.of(self.precision or "float32").stored.name
+        if self.variant:
+            raise InputError(f"{kernel} has no choice of variant")
+        if precision == "float16" and not device.fp16:
+            raise DeviceError(f"{device.name} has no half precision for CLBlast's float16")
+        return sized_problem(kernel, precision, self.sizes, self.space)
+
     def _kernels(self, target: str) -> Iterator[tuple[str, str, "Choice"]]:
         for family, choice in self._shared_out() if target == ALL else [(target, self)]:
             if variants := FAMILIES[family].choices("variant"):
@@ -131,7 +149,8 @@ class Choice:
 
 def default_journal(problem: Problem) -> Path:
     """A file for each kernel, size and precision."""
-    stem = "-".join([problem.name, *(f"{key}={value}" for key, value in problem.details.items())])
+    name = problem.name.replace(":", "-")
+    stem = "-".join([name, *(f"{key}={value}" for key, value in problem.details.items())])
     return platformdirs.user_state_path("tunefork") / "journals" / f"{stem}.jsonl"
 
 

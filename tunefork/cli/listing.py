@@ -1,7 +1,10 @@
 """`tunefork devices` and `tunefork kernels`."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Annotated
 
+import typer
 from rich import box
 from rich.table import Table
 
@@ -33,31 +36,57 @@ def devices(as_json: AsJson = False) -> None:
     results.print(table)
 
 
-def kernels(as_json: AsJson = False) -> None:
-    """List the built-in kernels, with their default sizes, their variants and their spaces."""
-    from tunefork.kernels.catalogue import FAMILIES
+@dataclass(frozen=True)
+class _Listed:
+    name: str
+    computes: str
+    size: Mapping[str, int]
+    variants: list[str]
+    spaces: dict[str, int]
+    """How many configurations each choice has."""
 
+
+def kernels(
+    clblast: Annotated[bool, typer.Option("--clblast", help="List CLBlast's kernels.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the built-in kernels, with their default sizes, their variants and their spaces."""
+    listed = _of_clblast() if clblast else _built_in()
     if as_json:
-        print_json(
-            [
-                {
-                    "name": name,
-                    "computes": family.summary,
-                    "size": family.sizes,
-                    "variants": family.choices("variant"),
-                    "spaces": family.space_sizes(),
-                }
-                for name, family in FAMILIES.items()
-            ]
-        )
+        print_json(listed)
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for title in "name", "computes", "default size", "choices":
         table.add_column(title, no_wrap=title != "computes")
     table.add_column("space", justify="right", no_wrap=True)
-    for name, family in FAMILIES.items():
-        sizes = ",".join(f"{key}={value}" for key, value in family.sizes.items())
-        options = [f"--{s} {value}" for s in ("variant", "space") for value in family.choices(s)]
-        counts = [f"{count:,}" for count in family.space_sizes().values()]
-        table.add_row(name, family.summary, sizes, "\n".join(options), "\n".join(counts))
+    for kernel in listed:
+        # CLBlast's names are longer, and would leave no room for the summaries.
+        sizes = ("\n" if clblast else ",").join(f"{key}={n}" for key, n in kernel.size.items())
+        option = "--variant" if kernel.variants else "--space"
+        options = ["" if name == "default" else f"{option} {name}" for name in kernel.spaces]
+        counts = [f"{count:,}" for count in kernel.spaces.values()]
+        table.add_row(kernel.name, kernel.computes, sizes, "\n".join(options), "\n".join(counts))
     results.print(table)
+    if not clblast:
+        results.print("\nWith --clblast, this lists the installed CLBlast's kernels.", style="dim")
+
+
+def _built_in() -> list[_Listed]:
+    from tunefork.kernels.catalogue import FAMILIES
+
+    return [
+        _Listed(name, family.summary, family.sizes, family.choices("variant"), family.space_sizes())
+        for name, family in FAMILIES.items()
+    ]
+
+
+def _of_clblast() -> list[_Listed]:
+    from tunefork.clblast import KERNELS
+    from tunefork.tuner.formats.clblast import PREFIX
+
+    listed = []
+    for name, kernel in KERNELS.items():
+        parts = {part: len(kernel.space().where(rule)) for part, rule in kernel.parts.items()}
+        spaces = {"default": len(kernel.space()), **parts}
+        listed.append(_Listed(PREFIX + name, kernel.summary, kernel.sizes, [], spaces))
+    return listed

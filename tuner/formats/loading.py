@@ -15,7 +15,15 @@ from typing import Any
 import msgspec
 
 from tunefork.tuner.errors import InputError, unknown
-from tunefork.tuner.formats import csv_reading, journal_records, kernel_tuner, ktt, saved, t4
+from tunefork.tuner.formats import (
+    clblast,
+    csv_reading,
+    journal_records,
+    kernel_tuner,
+    ktt,
+    saved,
+    t4,
+)
 from tunefork.tuner.result import Result
 
 MAX_BYTES = 1 << 30
@@ -28,8 +36,8 @@ _UNCLOSED = "The cache was never closed, so it holds only what was written befor
 def load(path: str | PathLike[str], name: str | None = None) -> Result:
     """Read a file of measurements as a `Result`, which `tune` can replay.
 
-    It may be a saved result, a journal, a Kernel Tuner cache, T4, KTT's JSON or CSV, gzipped or
-    not. If it holds several problems, `name` picks one; the default is the last.
+    It may be a saved result, a journal, a Kernel Tuner cache, T4, KTT's or CLBlast's JSON or CSV,
+    gzipped or not. If it holds several problems, `name` picks one; the default is the last.
     """
     results = load_all(path)
     by_name = {result.name: result for result in results}
@@ -126,6 +134,8 @@ def _recognise(data: bytes, name: str) -> list[Result]:
             return [kernel_tuner.read(document, name)]
         case {"Results": _}:
             return ktt.read(document, name)
+        case {"kernel_family": _}:
+            return [clblast.read(document)]
         case {"results": _}:
             return [t4.read(document, name)]
         case {"format": "tunefork-comparison"}:
@@ -133,8 +143,8 @@ def _recognise(data: bytes, name: str) -> list[Result]:
         case {"KernelSpecification": _}:
             raise InputError("it is a T1 file, which describes a problem and holds no measurements")
     raise InputError(
-        "it is JSON, but no tunefork result or journal, Kernel Tuner cache, T4 or KTT file: "
-        "its top level has no 'cache', 'results' or 'Results'"
+        "it is JSON, but no tunefork result or journal, Kernel Tuner cache, T4, KTT or CLBlast "
+        "file: its top level has no 'cache', 'results' or 'Results'"
     )
 
 

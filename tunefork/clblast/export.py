@@ -1,0 +1,128 @@
+"""A result as the files that CLBlast's own tuners would have written."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tunefork.clblast.table import KERNELS
+from tunefork.tuner.device.discovery import opencl_devices
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.formats.clblast import DEVICE_KEYS, PRECISIONS, PREFIX, family_of
+from tunefork.tuner.measurement import Measurement
+from tunefork.tuner.result import Result
+
+_CODES = {name: code for code, name in PRECISIONS.items()}
+_SCALARS = {"16": "2.000000", "3232": "2.00+0.50i", "6464": "2.00+0.50i"}
+_SCALARS_OF = {"gemm": ["alpha", "beta"], "gemv": ["alpha", "beta"], "dot": [], "convgemm": []}
+_VENDORS = {
+    "NVIDIA Corporation": "NVIDIA",
+    "Advanced Micro Devices, Inc.": "AMD",
+    "Intel(R) Corporation": "Intel",
+    "GenuineIntel": "Intel",
+}
+_ARCHITECTURES = {"gfx803": "Fiji", "gfx900": "Vega"}
+
+
+def tuner_files(result: Result) -> dict[str, bytes]:
+    """By CLBlast's name for it, each file. Xdot has one for each of its two launches."""
+    name = _kernel_of(result)
+    code, entry = _CODES[str(result.details["precision"])], KERNELS[name]
+    best = result.best
+    if best.time_ms is None:
+        raise InputError(f"{result.name} has no times to export")
+    # CLBlast takes the lowest time, which must not be a lucky one that lost the final.
+    rows = [m for m in result.ranking if (m.time_ms or 0) >= best.time_ms]
+    parts = [(family_of(name), entry.tuned_as, list(best.config))]
+    if name == "Xdot":
+        parts = [("xdot_1", "Xdot", ["WGS1"]), ("xdot_2", "XdotEpilogue", ["WGS2"])]
+    shared = _arguments(name, code, result.details) | _device(result)
+    files = {}
+    for family, kernel, names in parts:
+        if names[0] in best.config:
+            entries = _entries(rows, kernel, names, code)
+            winner = " ".join(f"{key}={value}" for key, value in entries[0]["parameters"].items())
+            heading = {"kernel_family": family, "precision": code, "best_kernel": kernel}
+            heading |= {"best_time": f"{best.time_ms:.2f}", "best_parameters": winner}
+            text = json.dumps(heading | shared | {"results": entries}, indent=2) + "\n"
+            files[f"clblast_{family}_{code}.json"] = text.encode()
+    return files
+
+
+def has_standard_sizes(result: Result) -> bool:
+    """CLBlast's database compares devices, so it wants them all measured at the same sizes."""
+    name = _kernel_of(result)
+    sizes = {} if name == "GemmRoutine" else KERNELS[name].sizes
+    return all(result.details.get(key) == size for key, size in sizes.items())
+
+
+def _kernel_of(result: Result) -> str:
+    name = result.name.partition("#")[0]
+    if not name.startswith(PREFIX):
+        raise InputError(
+            f"{result.name} is not a kernel of CLBlast, so its parameters say nothing about that "
+            f"library; tune one such as {PREFIX}Xgemm"
+        )
+    if (name := name.removeprefix(PREFIX)) not in KERNELS:
+        raise InputError(f"only these of CLBlast's kernels can be exported: {', '.join(KERNELS)}")
+    given, known = result.space.parameters.keys(), KERNELS[name].space().parameters.keys()
+    if not (given == known or (name == "Xdot" and given and given < known)):
+        raise InputError(f"CLBlast's {name} has the parameters {', '.join(known)}, and no others")
+    if result.details.get("precision") not in _CODES:
+        raise InputError(f"{result.name} does not say which precision it was tuned in")
+    return name
+
+
+def _entries(
+    rows: Sequence[Measurement], kernel: str, names: list[str], code: str
+) -> list[dict[str, Any]]:
+    """Those that differ from the first only in these parameters."""
+    rest = {name: value for name, value in rows[0].config.items() if name not in names}
+    entries = []
+    for row in rows:
+        if rest.items() <= row.config.items():
+            parameters = {name: row.config[name] for name in names} | {"PRECISION": int(code)}
+            time, ordered = round(row.time_ms or 0, 6), dict(sorted(parameters.items()))
+            entries.append({"kernel": kernel, "time": time, "parameters": ordered})
+    return entries
+
+
+def _arguments(name: str, code: str, details: Mapping[str, object]) -> dict[str, str]:
+    if name == "GemmRoutine":
+        return {"arg_from": "64", "arg_to": "2048", "arg_step": "64"}
+    entry = KERNELS[name]
+    sizes = {f"arg_{size}": str(details[size]) for size in entry.sizes if size in details}
+    scalars = [f"arg_{scalar}" for scalar in _SCALARS_OF.get(entry.routine, ["alpha"])]
+    return sizes | {key: str(details.get(key, _SCALARS.get(code, "2.00"))) for key in scalars}
+
+
+def _device(result: Result) -> dict[str, str]:
+    if all(key in result.details for key in DEVICE_KEYS):
+        return {key: str(result.details[key]) for key in DEVICE_KEYS}
+    for device in opencl_devices():
+        if device.name.strip() == result.device:
+            return dict(zip(DEVICE_KEYS, map(str, _describe(device)), strict=True))
+    raise InputError(
+        f"CLBlast's files describe the device, so export on a machine that has {result.device}"
+    )
+
+
+def _describe(device: Any) -> list[object]:
+    """The values of `DEVICE_KEYS`. CLBlast finds a device's parameters by the first four."""
+    import pyopencl as cl
+
+    kinds = {"CPU": cl.device_type.CPU, "GPU": cl.device_type.GPU}
+    kinds["accelerator"] = cl.device_type.ACCELERATOR
+    kind = next((name for name, bit in kinds.items() if device.type & bit), "default")
+    name, architecture, extra = device.name, "", ""
+    if "cl_nv_device_attribute_query" in device.extensions:
+        version = device.compute_capability_major_nv, device.compute_capability_minor_nv
+        architecture = extra = "SM{}.{}".format(*version)
+    elif "cl_amd_device_attribute_query" in device.extensions:
+        architecture = _ARCHITECTURES.get(device.name, device.name)
+        name = extra = device.board_name_amd
+    vendor = _VENDORS.get(device.vendor, device.vendor)
+    return [
+        *(kind, vendor, architecture, name.replace("pthread-", "", 1)),
+        *(device.name, device.platform.vendor, device.platform.version, device.vendor, kind),
+        *(device.max_clock_frequency, device.max_compute_units, extra),
+    ]
