@@ -35,7 +35,7 @@ class LocalCluster:
 
     def kill(self, node):
         """As a failing machine may go: the kernels' workers first, and a moment later the rest."""
-        raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+        raylet = psutil.Process(raylet_of(node).pid)
         family = raylet.children(recursive=True)
         for process in family:
             with suppress(psutil.Error):
@@ -48,6 +48,10 @@ class LocalCluster:
         return self._cluster.add_node(
             node_ip_address="127.0.0.1", include_dashboard=False, **options
         )
+
+
+def raylet_of(node):
+    return node.all_processes["raylet"][0].process
 
 
 @contextmanager

@@ -2,12 +2,13 @@
 
 import os
 import signal
+import socket
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from local_ray import listening_addresses, local_cluster
+from local_ray import listening_addresses, local_cluster, raylet_of
 from small_problems import N, X, bowl, doubling, quickly, statuses
 
 import tunefork
@@ -25,13 +26,22 @@ def test_a_cluster_that_loses_its_nodes(tmp_path, monkeypatch):
         monkeypatch.setattr(discovery, "opencl_devices", list)
         monkeypatch.chdir(tmp_path)
 
+        a_wrong_address_is_refused()
         comparisons_match_local_ones()
         assert listening_addresses() == {"127.0.0.1"}
         a_search_outlives_a_node(device, kill=lambda: cluster.kill(nodes.pop()))
         nodes.append(cluster.add_node())
-        a_final_outlives_a_node(device, tmp_path / "fuse")
-        (last,) = [node for node in nodes if node.all_processes["raylet"][0].process.poll() is None]
+        a_final_outlives_a_node(device, tmp_path / "fuse", [raylet_of(node).pid for node in nodes])
+        (last,) = [node for node in nodes if raylet_of(node).poll() is None]
         losing_the_last_node_keeps_what_was_measured(device, kill=lambda: cluster.kill(last))
+
+
+def a_wrong_address_is_refused():
+    with socket.socket() as deaf, pytest.MonkeyPatch.context() as patch:
+        deaf.bind(("127.0.0.1", 0))
+        patch.setenv("RAY_ADDRESS", f"127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(TuningError, match=r"cannot join a Ray cluster at 127\.0\.0\.1"):
+            quickly(doubling(), device="ray")
 
 
 def comparisons_match_local_ones():
@@ -88,10 +98,10 @@ def a_search_outlives_a_node(device, kill):
     assert last.metrics["gflops"] == pytest.approx(N * 8 / last.time_ms / 1e6)
 
 
-def a_final_outlives_a_node(device, fuse):
+def a_final_outlives_a_node(device, fuse, raylets):
     def check(actual, expected):
         """It runs in the actor, whose parent is the node's own process."""
-        if fuse.exists():
+        if fuse.exists() and os.getppid() in raylets:
             fuse.unlink()
             os.kill(os.getppid(), signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)

@@ -2,12 +2,16 @@
 
 import logging
 import os
+import socket
 from typing import Any
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
 from tunefork.tuner.errors import DeviceError, TuningError
+
+_KNOCK_SECONDS = 10
 
 
 def connect() -> None:
@@ -17,13 +21,17 @@ def connect() -> None:
     """
     if ray.is_initialized():
         return
+    address = os.environ.get("RAY_ADDRESS", "")
     try:
+        # Ray would go on trying a wrong address for many minutes.
+        if (head := urlsplit(f"//{address}")).port:
+            socket.create_connection((head.hostname, head.port), _KNOCK_SECONDS).close()
         ray.init("auto", logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError, RayError) as error:
-        where = f"at {address}" if (address := os.environ.get("RAY_ADDRESS")) else "on this machine"
+    except (OSError, ValueError, RuntimeError, RayError) as error:
+        where = f"at {address}" if address else "on this machine"
         raise DeviceError(
-            f"cannot join a Ray cluster {where}; start one with `ray start --head`, or set "
-            f"RAY_ADDRESS. Ray says: {gist(error)}"
+            f"cannot join a Ray cluster {where}: {gist(error)}\n"
+            "Start one with `ray start --head`, or set RAY_ADDRESS to its head's host:port."
         ) from error
 
 

@@ -24,6 +24,8 @@ from tunefork.tuner.measurement import Measurement
 logger = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 10
+# If the caller is killed, Ray would kill an actor's janitor too, and leave its files on the node.
+_SPARE_JANITOR = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 _sent_jobs: WeakKeyDictionary[Job, Any] = WeakKeyDictionary()
 """A job's arrays are put in Ray's object store once, however many devices fetch them."""
 
@@ -79,7 +81,10 @@ class RemoteBackend:
         if job not in _sent_jobs:
             _sent_jobs[job] = _put(packed(job))
         threads = {"collect": 1, "close": 1}
-        self._station = _pinned(Station, seat.node, concurrency_groups=threads).remote()
+        station = _pinned(
+            Station, seat.node, concurrency_groups=threads, runtime_env=_SPARE_JANITOR
+        )
+        self._station = station.remote()
         self._opened = self._station.open.remote(_sent_jobs[job], seat.device, settings, sharing)
         self._submitted: list[Any] = []
         self._next: Any = None

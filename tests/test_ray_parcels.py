@@ -1,0 +1,65 @@
+"""What is sent to a node, and what a node reports. Neither takes a cluster."""
+
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from small_problems import doubling
+
+from tunefork import Measurement
+from tunefork.cluster import station
+from tunefork.cluster.parcels import order_for, packed
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.device.job import Job
+from tunefork.tuner.device.timing import Settings
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.measurement import Status
+
+
+def test_a_node_needs_neither_the_users_functions_nor_their_files(tmp_path):
+    folder = tmp_path / "my headers"
+    folder.mkdir()
+    (folder / "chosen.h").write_text('#include "linked.h"\n')
+    (tmp_path / "elsewhere.h").write_bytes(b"// caf\xe9\n")
+    (folder / "linked.h").symlink_to(tmp_path / "elsewhere.h")
+    problem = doubling(
+        values=range(2),
+        prelude='#define HEADER "chosen.h"\n#include HEADER\n',
+        include_folders=[folder],
+        global_size=lambda P: 256 // (1 - P),
+        reference=lambda n, x, y: 2 * x,
+    )
+    job = Job(problem, select())
+    # Plain pickle refuses lambdas, so this shows that none goes along.
+    planner = pickle.loads(
+        pickle.dumps(packed(job, [order_for(job, c) for c in job.space]))
+    ).planner
+    folder.rename(tmp_path / "gone")
+
+    (step,) = planner.plan({"P": 0})
+    copy = Path(step.program.options[0].removeprefix("-I"))
+    assert (copy / "linked.h").read_bytes() == b"// caf\xe9\n"
+    with pytest.raises(InputError, match="global_size"):
+        planner.plan({"P": 1})
+    planner.close()
+    assert not copy.exists()
+
+
+@pytest.mark.parametrize("status", Status)
+def test_a_dying_node_reports_no_crash_or_timeout(status, monkeypatch):
+    def die(seconds):
+        raise SystemExit
+
+    finished = 0, Measurement({"P": 0}, status)
+    backend = SimpleNamespace(width=1, submit=id, collect=lambda _: finished, close=list)
+    monkeypatch.setattr(station.LocalSeat, "open", lambda *_: backend)
+    monkeypatch.setattr(station, "time", SimpleNamespace(sleep=die))
+    job, node = Job(doubling(), select()), station.Station()
+    node.open(packed(job), job.device, Settings(), sharing=1)
+    node.submit(0, order_for(job, {"P": 0}))
+    if status in ("crash", "timeout"):
+        with pytest.raises(SystemExit):
+            node.collect()
+    else:
+        assert node.collect() == finished
