@@ -95,7 +95,7 @@ def ours(case: str) -> Build:
 
 
 def theirs(case: str) -> Build:
-    """With constraints as strings and its default solver, which is its quickest."""
+    """With its default solver, the quickest that it installs, and strings, which it optimises."""
     from kernel_tuner.searchspace import Searchspace
 
     parameters, rules = CASES[case]
