@@ -1,5 +1,7 @@
 """The expression language, against Python itself."""
 
+import time
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -118,3 +120,12 @@ def test_an_allowance_limits_a_whole_space_and_ends_with_its_block(steps, second
     with pytest.raises(TuningError, match=f"^working.*{message}"), allowing(steps, seconds):
         Space(*arguments)
     assert len(Space(*arguments)) == 3
+
+
+def test_a_table_that_would_take_too_long_is_refused_by_its_pace(monkeypatch):
+    with allowing(10**15, seconds=1000):
+        later = time.thread_time() + 100
+        monkeypatch.setattr(time, "thread_time", lambda: later)
+        assert Expression("1 + 1").once({}) == 2
+        with pytest.raises(TuningError, match="1000 seconds"):
+            next(Expression("i").tabulate("i", 10**12))

@@ -286,6 +286,13 @@ def open_whole(path):
         ({"TuningParameters": [parameter("W", "[__import__('os')]")]}, "unknown function"),
         ({"TuningParameters": [parameter("W", "range(10**12)")]}, "limited to 1,000,000"),
         ({"Conditions": [{"Expression": "w > 1"}]}, r"Conditions\[0\].*did you mean 'W'"),
+        (
+            {
+                "TuningParameters": [parameter(name, "range(400)") for name in "WTU"],
+                "Conditions": [{"Expression": f"max({'W * T % 7 + U,' * 100}) == 5"}],
+            },
+            "conditions may take more than the limit",
+        ),
         ({"GlobalSize": {"X": "N"}}, "GlobalSize.X.*unknown parameter 'N'"),
         ({"GridDivX": ["W"]}, "ProblemSize, which is missing"),
         ({"Arguments": [vector(FillType="Script")]}, "Script is not supported"),
@@ -351,10 +358,11 @@ def test_what_cannot_is_a_warning(write, changes, message):
         ("{}".encode("utf-16"), "save it as UTF-8"),
         (b"[" * 100_000, "recursion"),
         (b" " * 2**21, "limited to 1 MiB"),
+        (b'{"Search": "\\ud800"}', "not UTF-8"),
         (b"[]", "Expected `object`"),
         (b"{}", "ConfigurationSpace is missing"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_damaged_file_is_named(tmp_path, content, message):
     (tmp_path / "bad.json").write_bytes(content)

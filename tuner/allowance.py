@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from tunefork.tuner.errors import InputError
 
+_TELLING_SHARE = 0.05
+"""A pace is not judged before this share of the time has gone."""
+
 
 @dataclass
 class _Allowance:
@@ -23,8 +26,12 @@ _current: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
 
 @contextmanager
 def allowing(steps: int, seconds: float) -> Iterator[None]:
-    """Limit all expressions in the block together. A step is one operation on one value."""
-    allowance = _Allowance(steps, seconds, time.monotonic())
+    """Limit all expressions in the block together.
+
+    A step is one operation on one value. The seconds are the processor's, so that a busy machine
+    refuses no more than an idle one.
+    """
+    allowance = _Allowance(steps, seconds, time.thread_time())
     token = _current.set(allowance)
     try:
         yield
@@ -35,14 +42,18 @@ def allowing(steps: int, seconds: float) -> Iterator[None]:
         _current.reset(token)
 
 
-def spend(steps: int) -> None:
-    """Announce work before doing it, so that too much is refused at once."""
+def spend(steps: int, done: float = 1) -> None:
+    """Announce work before doing it, so that too much is refused at once.
+
+    If only the share `done` of the block's work is done, its pace so far is judged.
+    """
     if (allowance := _current.get()) is None:
         return
     allowance.spent += steps
+    elapsed = time.thread_time() - allowance.started
     if allowance.spent > allowance.steps:
         limit = f"{allowance.steps:,} operations"
-    elif time.monotonic() - allowance.started > allowance.seconds:
+    elif elapsed > allowance.seconds * max(done, _TELLING_SHARE):
         limit = f"{allowance.seconds:g} seconds"
     else:
         return

@@ -43,25 +43,29 @@ MAX_LENGTH = 10_000
 MAX_DEPTH = 200
 MAX_LIST = 1_000_000
 MAX_LIST_STEPS = 10_000_000
-_CHUNK = 1 << 15
+_STRETCH = 1 << 15
+_STRETCH_STEPS = 1 << 22
 
 _SUMMARIES: dict[str, Callable[[Any], Any]] = {"min": min, "max": max, "sum": sum, "len": len}
 _FAULTS = ArithmeticError, IndexError, TypeError, ValueError
 
 
 class Expression:
-    """A parsed expression, with the `names` that it uses. It may also use the named `lists`."""
+    """A parsed expression, with the `names` that it uses and the `steps` that one value takes.
+
+    It may also use the named `lists`.
+    """
 
     def __init__(self, text: str, lists: Lists | None = None) -> None:
         reader = _Reader(text, lists or {})
         self._evaluate = reader.read(reader.value)
-        self._steps = reader.steps
+        self.steps = reader.steps
         self.text = text
         self.names = reader.names
 
     def evaluate(self, columns: Columns, rows: int) -> Column:
         """The value in each of `rows` configurations, given a column for each name."""
-        spend(self._steps * rows)
+        spend(self.steps * rows)
         return self._evaluate(columns, rows).astype(object, copy=False)
 
     def once(self, values: Mapping[str, object]) -> Any:
@@ -73,9 +77,11 @@ class Expression:
 
     def tabulate(self, name: str, count: int) -> Iterator[Values]:
         """The values as `name` runs through `range(count)`, a stretch at a time."""
-        spend(self._steps * count)
-        for start in range(0, count, _CHUNK):
-            indices = np.arange(start, min(start + _CHUNK, count), dtype=np.int64)
+        spend(self.steps * count)
+        stretch = min(_STRETCH, _STRETCH_STEPS // self.steps)
+        for start in range(0, count, stretch):
+            spend(0, done=start / count)
+            indices = np.arange(start, min(start + stretch, count), dtype=np.int64)
             try:
                 yield self._evaluate({name: indices}, len(indices))
             except _FAULTS as error:

@@ -61,9 +61,10 @@ def read_sections(path: Path) -> fields.Sections:
         if len(data := _start_of(path)) > MAX_BYTES:
             raise InputError(f"a T1 file is limited to {MAX_BYTES >> 20} MiB")
         document = json.loads(data.decode("utf-8-sig"), object_pairs_hook=_object)
+        msgspec.json.encode(document)  # refuses half a character, such as \ud800
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise InputError("it is not UTF-8 text; save it as UTF-8") from error
     except json.JSONDecodeError as error:
         hint = "; write a backslash as \\\\" * ("escape" in error.msg)

@@ -1,17 +1,21 @@
 """The space of a T1 file."""
 
+import math
 from typing import Any
 
 from tunefork.problem_files import fields
 from tunefork.problem_files.document import at, warn
 from tunefork.tuner.allowance import allowing
 from tunefork.tuner.errors import InputError, unknown
-from tunefork.tuner.expression import MAX_LIST, list_of
+from tunefork.tuner.expression import MAX_LIST, Expression, list_of
 from tunefork.tuner.formula import Formula, Value
 from tunefork.tuner.space import Space
 
 MAX_STEPS = 300_000_000
 MAX_SECONDS = 20
+_MAX_CONDITION_STEPS = 5_000_000_000
+_MOST_ROWS = 100_000_000
+"""A condition over more combinations than this can only be decided after others have pruned."""
 
 
 def space_of(section: fields.ConfigurationSpace) -> Space:
@@ -30,7 +34,19 @@ def space_of(section: fields.ConfigurationSpace) -> Space:
             # The expression alone says which parameters it is about.
             if strays := [name for name in condition.parameters if name not in parameters]:
                 warn(f"{place}.Parameters: {unknown('parameter', strays[0], parameters)}")
-        return Space(parameters, [condition.expression for condition in section.conditions])
+        conditions = [condition.expression for condition in section.conditions]
+        if sum(_steps_to_decide(text, parameters) for text in conditions) > _MAX_CONDITION_STEPS:
+            raise InputError(
+                f"the conditions may take more than the limit of {_MAX_CONDITION_STEPS:,} "
+                "operations; split them into short ones that each name few parameters"
+            )
+        return Space(parameters, conditions)
+
+
+def _steps_to_decide(condition: str, parameters: dict[str, list[Value]]) -> int:
+    expression = Expression(condition)
+    combinations = math.prod(len(parameters[name]) for name in expression.names)
+    return expression.steps * min(combinations, _MOST_ROWS)
 
 
 def _values(parameter: fields.Parameter) -> list[Value]:
