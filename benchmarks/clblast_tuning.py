@@ -30,7 +30,8 @@ TIMER = Path(__file__).parent.parent / "examples" / "clblast" / "time_sgemm.py"
 THEIRS, OURS = "its_tuner.json", "tunefork.json"
 ALLOWED_SHARE = 1 / 5
 SEARCH_SHARE = 1 / 8
-"""The rest of what is allowed is for starting and for the final."""
+OTHER_SECONDS = 20
+"""Kept back for starting and for the final."""
 
 
 @contextmanager
@@ -134,7 +135,10 @@ def main(
     ]
     print(summary[0])
 
-    spent = run_our_tuner(folder, size, seconds or theirs["seconds"] * SEARCH_SHARE, seed)
+    room = max(theirs["seconds"] * ALLOWED_SHARE - OTHER_SECONDS, 5)
+    spent = run_our_tuner(
+        folder, size, seconds or min(theirs["seconds"] * SEARCH_SHARE, room), seed
+    )
     ours, share = tunefork.load(folder / "result.json.gz"), spent / theirs["seconds"]
     verdict = "within" if share <= ALLOWED_SHARE else "MORE THAN"
     summary.append(

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tunefork.clblast.library import SIGNATURES
 from tunefork.clblast.table import KERNELS
 from tunefork.tuner.device.discovery import opencl_devices
 from tunefork.tuner.errors import InputError
@@ -13,7 +14,6 @@ from tunefork.tuner.result import Result
 
 _CODES = {name: code for code, name in PRECISIONS.items()}
 _SCALARS = {"16": "2.000000", "3232": "2.00+0.50i", "6464": "2.00+0.50i"}
-_SCALARS_OF = {"gemm": ["alpha", "beta"], "gemv": ["alpha", "beta"], "dot": [], "convgemm": []}
 _VENDORS = {
     "NVIDIA Corporation": "NVIDIA",
     "Advanced Micro Devices, Inc.": "AMD",
@@ -35,7 +35,7 @@ def tuner_files(result: Result) -> dict[str, bytes]:
     parts = [(family_of(name), entry.tuned_as, list(best.config))]
     if name == "Xdot":
         parts = [("xdot_1", "Xdot", ["WGS1"]), ("xdot_2", "XdotEpilogue", ["WGS2"])]
-    shared = _arguments(name, code, result.details) | _device(result)
+    shared = _sizes(name, result.details) | _scalars(name, code, result.details) | _device(result)
     files = {}
     for family, kernel, names in parts:
         if names[0] in best.config:
@@ -51,8 +51,7 @@ def tuner_files(result: Result) -> dict[str, bytes]:
 def has_standard_sizes(result: Result) -> bool:
     """CLBlast's database compares devices, so it wants them all measured at the same sizes."""
     name = _kernel_of(result)
-    sizes = {} if name == "GemmRoutine" else KERNELS[name].sizes
-    return all(result.details.get(key) == size for key, size in sizes.items())
+    return _sizes(name, result.details) == _sizes(name, KERNELS[name].sizes)
 
 
 def _kernel_of(result: Result) -> str:
@@ -86,13 +85,17 @@ def _entries(
     return entries
 
 
-def _arguments(name: str, code: str, details: Mapping[str, object]) -> dict[str, str]:
+def _sizes(name: str, details: Mapping[str, object]) -> dict[str, str]:
     if name == "GemmRoutine":
-        return {"arg_from": "64", "arg_to": "2048", "arg_step": "64"}
-    entry = KERNELS[name]
-    sizes = {f"arg_{size}": str(details[size]) for size in entry.sizes if size in details}
-    scalars = [f"arg_{scalar}" for scalar in _SCALARS_OF.get(entry.routine, ["alpha"])]
-    return sizes | {key: str(details.get(key, _SCALARS.get(code, "2.00"))) for key in scalars}
+        largest = details.get("n", details.get("to", ""))
+        return {"arg_from": "64", "arg_to": str(largest), "arg_step": "64"}
+    return {f"arg_{size}": str(details[size]) for size in KERNELS[name].sizes if size in details}
+
+
+def _scalars(name: str, code: str, details: Mapping[str, object]) -> dict[str, str]:
+    taken = [] if name == "GemmRoutine" else SIGNATURES[KERNELS[name].routine]
+    keys = [f"arg_{scalar}" for scalar in ("alpha", "beta") if scalar in taken]
+    return {key: str(details.get(key, _SCALARS.get(code, "2.00"))) for key in keys}
 
 
 def _device(result: Result) -> dict[str, str]:

@@ -57,7 +57,7 @@ def xgemm_direct() -> Space:
 
 
 def gemm_routine() -> Space:
-    return Space({"XGEMM_MIN_INDIRECT_SIZE": range(0, 4096 + 1, 64)})
+    return Space({"XGEMM_MIN_INDIRECT_SIZE": range(0, 8192 + 1, 64)})
 
 
 def xaxpy() -> Space:

@@ -25,7 +25,7 @@ from tunefork.tuner.errors import InputError, require_count
 # Any offset rules out a fast kernel, and this one leaves the rows aligned.
 _OFFSET = 64
 _LARGEST_TILE, _DEEPEST_TILE = 128, 32
-_LADDER = 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048
+_LADDER = 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096
 
 
 def axpy(make: RoutineOperands, n: int) -> Workload:
