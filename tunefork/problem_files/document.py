@@ -21,8 +21,8 @@ _MOST_NAMED = 20
 
 _SIGNATURE = re.compile(rb'"(ConfigurationSpace|KernelSpecification)"\s*:', re.IGNORECASE)
 _REMARK = re.compile(
-    r"Default|Misc|Benchmark(Name|Config)|LoggingLevel|TimeUnit|(?i:(comment|note|remark)s?|description)"
-    r"|[_$#/].*"
+    r"Default|Misc|Benchmark(Name|Config)|LoggingLevel|TimeUnit"
+    r"|(?i:(comment|note|remark)s?|description)|[_$#/].*"
 )
 """The names of fields that only describe a problem, or how to report on it."""
 _HOMES = {
