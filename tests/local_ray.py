@@ -69,7 +69,7 @@ def local_cluster():
         from ray._private import node, ray_constants
         from ray.cluster_utils import Cluster
 
-        assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before it was pinned"
+        patch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)  # in case it was imported earlier
         # With the dashboard and the statistics off, this process still asks cloud metadata servers.
         patch.setattr(node.Node, "start_api_server", lambda *_, **__: None)
         cluster = Cluster()

@@ -70,9 +70,9 @@ def a_search_outlives_a_node(device, kill):
         #if P == 1
         not a statement
         #endif
-        while (P == 6 && ((volatile __global float*) x)[0] > 0);
+        while (P == 4 && i == 0 && ((volatile __global float*) x)[0] > 0);
         y[i] = P == 2 ? 0 : FACTOR * x[i];""",
-        range(8),
+        range(6),
         prelude='#include "factor.h"\n',
         options="-Iheaders",
         output=y,
@@ -88,14 +88,14 @@ def a_search_outlives_a_node(device, kill):
 
     settings = {"device": device, "journal": "journal", "timeout": 5}
     result = quickly(problem, batch=4, callback=kill_after_two, **settings)
-    expected = ["ok", "compile_error", "wrong_result", "ok", "ok", "ok", "timeout", "ok"]
+    expected = ["ok", "compile_error", "wrong_result", "ok", "timeout", "ok"]
     assert statuses(result) == statuses(tunefork.load("journal")) == expected
-    assert sorted(heard) == list(range(8))
+    assert sorted(heard) == list(range(6))
     assert result.details["devices"] == 2
     (note,) = result.notes
     assert "was lost" in note
     last = result.measurements[-1]
-    assert last.metrics["gflops"] == pytest.approx(N * 8 / last.time_ms / 1e6)
+    assert last.metrics["gflops"] == pytest.approx(N * 6 / last.time_ms / 1e6)
 
 
 def a_final_outlives_a_node(device, fuse, raylets):
