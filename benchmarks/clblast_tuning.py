@@ -67,7 +67,7 @@ def run_their_tuner(folder: Path, size: int, limit: float | None) -> None:
     """Its table is read as it is printed, so that a run which is cut short still has a best."""
     started, completed, tried = time.perf_counter(), 0, 0
     names: list[str] = []
-    best_gflops, best = 0.0, ""
+    rates: list[tuple[float, dict[str, int]]] = []
     for line in lines_of_their_tuner(folder, size, limit):
         cells = [cell.strip() for cell in line.split("|")]
         if line.startswith("* Parameters explored:"):
@@ -78,19 +78,24 @@ def run_their_tuner(folder: Path, size: int, limit: float | None) -> None:
             completed += 1
         elif len(cells) > 3 and cells[1].isdecimal():
             tried += 1
-            if "results match" in line and float(cells[-3]) > best_gflops:
-                best_gflops = float(cells[-3])
-                best = " ".join(map("=".join, zip(names, cells[3].split(), strict=True)))
+            if "results match" in line:
+                config = dict(zip(names, map(int, cells[3].split()), strict=True))
+                rates.append((float(cells[-3]), config))
             if tried % 100 == 0:
-                spent = time.perf_counter() - started
-                print(f"    {tried} in {spent:.0f} s, best {best_gflops:,.0f} GFLOP/s")
-    if not best:
-        sys.exit(
-            f"CLBlast's tuner found nothing:\n{(folder / 'its_tuner.log').read_text()[-2000:]}"
-        )
+                print(f"    {tried} in {time.perf_counter() - started:.0f} s")
+    seconds = time.perf_counter() - started
+    if not rates:
+        log = (folder / "its_tuner.log").read_text()
+        sys.exit(f"CLBlast's tuner found nothing:\n{log[-2000:]}")
+    for gflops, config in sorted(rates, key=lambda rate: -rate[0]):
+        if not config["GEMMK"] or config["MWG"] == config["NWG"]:
+            break
+        # Its tuner launches these itself, and so misses a fault of the library before 1.6.3.
+        print(f"  passed over, as SGEMM is wrong with it: {gflops:,.1f} GFLOP/s at {config}")
+    best = " ".join(f"{name}={value}" for name, value in config.items())
     record = {"kernel_family": "xgemm", "precision": "32", "best_parameters": best}
-    figures = {"seconds": time.perf_counter() - started, "tried": tried, "gflops": best_gflops}
-    (folder / THEIRS).write_text(json.dumps(record | figures | {"stages": completed}))
+    figures = {"seconds": seconds, "tried": tried, "gflops": gflops, "stages": completed}
+    (folder / THEIRS).write_text(json.dumps(record | figures))
 
 
 def run_our_tuner(folder: Path, size: int, seconds: float, seed: int) -> float:

@@ -21,7 +21,8 @@ import typer
 import tunefork
 from tunefork.clblast import library
 from tunefork.tuner.arguments import Array, array_of
-from tunefork.tuner.device.discovery import opencl_devices, select
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.device.opencl_devices import opencl_devices
 from tunefork.tuner.formula import Config, describe_config
 from tunefork.tuner.planner import Planner
 

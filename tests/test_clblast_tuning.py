@@ -209,16 +209,13 @@ def test_each_kernel_is_right(kernel, space, precision):
 
 @needs_clblast
 @pytest.mark.sweep
-def test_a_set_that_is_right_only_on_square_matrices_is_caught():
-    """CLBlast before 1.6.3 has this fault, and its own tuner does not see it."""
-    problem = clblast.problem("Xgemm", m=128, n=128, k=32, space="registers")
-    lopsided = problem.space[0] | {"NWG": 16}
-    trial = tunefork.run(only(problem, lopsided), lopsided, runs=1, timeout=500)
-    if trial.ok:
-        pytest.skip("this CLBlast does not have the fault")
-    assert trial.status in ("wrong_result", "launch_error", "crash")
-    square_only = replace(only(problem, lopsided), launches=problem.launches[:2])
-    assert tunefork.run(square_only, lopsided, runs=1, timeout=500).ok
+def test_the_call_at_another_size_is_checked_too():
+    problem = small("Xdot", "complex64")
+    total = problem.launches[-1].arguments[2]
+    total.expected += 1
+    trial = tunefork.run(problem, {"WGS1": 32, "WGS2": 32}, runs=1)
+    assert trial.status == "wrong_result"
+    assert "(dot)" in trial.message
 
 
 @needs_clblast

@@ -6,7 +6,7 @@ from typing import Any
 
 from tunefork.clblast.library import SIGNATURES
 from tunefork.clblast.table import KERNELS
-from tunefork.tuner.device.discovery import opencl_devices
+from tunefork.tuner.device.opencl_devices import opencl_devices
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formats.clblast import DEVICE_KEYS, PRECISIONS, PREFIX, family_of
 from tunefork.tuner.measurement import Measurement

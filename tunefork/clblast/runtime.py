@@ -10,7 +10,7 @@ import pyopencl as cl
 from tunefork.clblast.library import SIGNATURES, installed
 from tunefork.clblast.recipe import Overrides, Recipe, Role
 from tunefork.kernels.precision import Precision
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.opencl import OpenCLRuntime
 from tunefork.tuner.device.runtime import Binary, Event, Kernel, Module, RuntimeFault
 from tunefork.tuner.errors import TuningError

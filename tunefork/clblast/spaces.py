@@ -31,7 +31,7 @@ def xgemm() -> Space:
     in_registers = [
         *("KWG == 1", "KWI == 1", "MDIMA == MDIMC", "NDIMB == NDIMC", "KREG % VWN == 0"),
         *(f"{name} == 0" for name in ("STRM", "STRN", "SA", "SB")),
-        # Before 1.6.3, other tiles are right on square matrices only.
+        # Before 1.6.3, CLBlast launches other tiles wrongly.
         "MWG == NWG",
     ]
     by_form = [

@@ -16,13 +16,14 @@ from tunefork.kernels.catalogue import FAMILIES
 from tunefork.kernels.precision import Precision
 from tunefork.kernels.sizes import meant_for
 from tunefork.progress import RATE_UNITS
-from tunefork.tuner.device.discovery import Device, select
+from tunefork.targets import find_seats
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import DeviceError, InputError, TuningError, unknown
 from tunefork.tuner.formats.clblast import PREFIX as CLBLAST
 from tunefork.tuner.formula import describe_config
 from tunefork.tuner.loop import StopReason
 from tunefork.tuner.problem import Problem
-from tunefork.tuner.result import Result
+from tunefork.tuner.result import Result, Results
 
 ALL = "all"
 
@@ -41,6 +42,21 @@ class Survey:
     errors: dict[str, TuningError] = field(default_factory=dict)
     interrupted: bool = False
 
+    def add(
+        self, name: str, outcome: Result | Results | None, error: TuningError | None = None
+    ) -> None:
+        """A row for the kernel, or one for each kind of device that it ran on."""
+        if isinstance(outcome, Results):
+            for label, result in outcome.items():
+                kind = label.partition(" on ")[2]
+                self.add(f"{name} on {kind}", result, _fault(result, error))
+            return
+        self.names.append(name)
+        if outcome is not None:
+            self.results[name] = outcome
+        if error:
+            self.errors[name] = error
+
     def summaries(self) -> list[dict[str, Any]]:
         return [
             (summary(self.results[name]) if name in self.results else {"name": name, "best": None})
@@ -52,7 +68,8 @@ class Survey:
         """One row a kernel: its winner, or why it has none."""
         if first := next(iter(self.results.values()), None):
             computed = f", computed in {c}," if (c := first.details.get("computed_in")) else ""
-            out.print(f"{first.details['precision']}{computed} on {first.device}\n", style="bold")
+            devices = " and ".join(dict.fromkeys(r.device for r in self.results.values()))
+            out.print(f"{first.details['precision']}{computed} on {devices}\n", style="bold")
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
         table.add_column("kernel", no_wrap=True)
         for title in "ms", "rate", "ok":
@@ -81,7 +98,7 @@ class Choice:
         return target == ALL or (has_variants and not self.variant)
 
     def problem(self, family: str, device: str | None) -> Problem:
-        with meant_for(chosen := select(device)):
+        with meant_for(chosen := find_seats(device)[0].device):
             if family.startswith(CLBLAST):
                 return self._of_clblast(family, chosen)
             (problem,) = FAMILIES[family].problems(
@@ -90,22 +107,17 @@ class Choice:
         return problem
 
     def tune_each(
-        self, target: str, device: str | None, tune: Callable[[Problem], Result]
+        self, target: str, device: str | None, tune: Callable[[Problem], Result | Results]
     ) -> Survey:
         """Tune every variant of a family, or of all, going on past those that fail."""
         survey = Survey()
         try:
             for name, family, choice in self._kernels(target):
                 try:
-                    survey.results[name] = tune(choice.problem(family, device))
+                    survey.add(name, tune(choice.problem(family, device)))
                 except TuningError as error:
-                    survey.errors[name] = error
-                    if error.result is not None:
-                        survey.results[name] = error.result
-                survey.names.append(name)
-                if (result := survey.results.get(name)) and (
-                    result.stop_reason == StopReason.INTERRUPTED
-                ):
+                    survey.add(name, error.result, error)
+                if any(r.stop_reason == StopReason.INTERRUPTED for r in survey.results.values()):
                     raise KeyboardInterrupt
         except KeyboardInterrupt:
             survey.interrupted = True
@@ -152,6 +164,17 @@ def default_journal(problem: Problem) -> Path:
     name = problem.name.replace(":", "-")
     stem = "-".join([name, *(f"{key}={value}" for key, value in problem.details.items())])
     return platformdirs.user_state_path("tunefork") / "journals" / f"{stem}.jsonl"
+
+
+def _fault(result: Result, error: TuningError | None) -> TuningError | None:
+    """What went wrong on one kind of device, whatever became of the others."""
+    if result.stop_reason == StopReason.ERROR:
+        return error
+    try:
+        _ = result.best
+    except TuningError as no_winner:
+        return no_winner
+    return None
 
 
 def _winner(result: Result) -> list[str]:
