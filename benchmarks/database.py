@@ -22,13 +22,14 @@ import typer
 import tunefork
 from tunefork.database import storage, store_winner
 from tunefork.database.entry import Entry
-from tunefork.tuner.device.discovery import opencl_devices, select
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.device.opencl_devices import opencl_devices
 
 CONTESTED = 7
 
 # The server has only imported the code, so each process starts quickly and knows nothing.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["benchmarks.database"])
+_processes.set_forkserver_preload(["tunefork.database", "typer"])
 
 
 class Child:

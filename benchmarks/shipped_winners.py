@@ -22,7 +22,9 @@ from tunefork.database.naming import subjects_of
 from tunefork.database.selection import is_outdated, matching
 from tunefork.database.subjects import BuiltIn
 from tunefork.kernels.variants import VARIANTS
-from tunefork.tuner.device.discovery import Device, select
+from tunefork.tuner.device.description import Device
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.device.job import Job
 from tunefork.tuner.formats.saved import write_whole
 from tunefork.tuner.formula import Config, describe_config
 
@@ -77,12 +79,13 @@ def tune(subject: BuiltIn, device: Device, seconds: float) -> tunefork.Result:
     problem = subject.variant.to_tune(subject.precision, subject.size, device)
     recorded = Path(tunefork.__file__).with_name("recordings") / "conv2d_H200.json.gz"
     starts = [*KNOWN, tunefork.load(recorded).best.config, find([subject], device)[0].config]
+    space = Job(problem, device).space
     result = tunefork.tune(
         problem,
         budget=BUDGETS.get(subject.name, 100),
         seconds=seconds,
         seed=0,
-        initial=[config for config in starts if config in problem.space],
+        initial=[config for config in starts if config in space],
         device=device,
     )
     store_winner(problem, result, device)

@@ -7,7 +7,8 @@ from contextvars import ContextVar
 import psutil
 
 from tunefork.kernels.precision import Precision
-from tunefork.tuner.device.discovery import Device, devices
+from tunefork.tuner.device.description import Device
+from tunefork.tuner.device.discovery import devices
 from tunefork.tuner.errors import InputError, require_count
 from tunefork.tuner.formula import Formula
 from tunefork.tuner.space import Space

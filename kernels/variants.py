@@ -9,7 +9,7 @@ from tunefork.kernels.catalogue import FAMILIES, Family
 from tunefork.kernels.precision import sources
 from tunefork.kernels.rules import Rules
 from tunefork.kernels.sizes import meant_for, without_data
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.problem import Problem
 
 # Every tile divides these sizes, and with these settings every configuration is in the space.

@@ -7,7 +7,7 @@ import pytest
 
 from tunefork import InOut, Measurement, Problem, Result, Space
 from tunefork.database import exchange, memory, store_winner
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.measurement import Status
 from tunefork.tuner.previous import plans_digest

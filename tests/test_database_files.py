@@ -140,6 +140,7 @@ def test_the_commands_from_setting_to_removing(params, tmp_path):
     won(kernels.axpy(8), {"WGS": 128, "WPT": 1, "VW": 1}, device=select())
     won(kernels.axpy(999), {"WGS": 256, "WPT": 1, "VW": 1}, device=select())
     assert shown("--size", "n=9")["origin"] == "nearest size"
+    assert "a size here is n" in params("show", "axpy", "--size", "8x8", status=2)
     assert "lack WPT, VW" in params("set", "axpy", "WGS=64", status=2)
     params("set", "axpy", "VW = 4", "--edit", "--precision", "single")
     assert shown("--size", 8)["parameters"] == {"WGS": 256, "WPT": 1, "VW": 4}
@@ -167,6 +168,8 @@ def test_the_commands_from_setting_to_removing(params, tmp_path):
         ('"time_ms":2.0', '"time_ms":0', "above zero"),
         ('"time_ms":2.0,', "", "needs its time_ms"),
         ('"time_ms":2.0', '"time":2.0', "unknown field `time`"),
+        ('"gpu"', '"GPU"', "did you mean 'gpu'"),
+        ('"Card 100"', '"Card 100 "', "stray spaces"),
         ("\n]}", "", "truncated"),
     ],
 )

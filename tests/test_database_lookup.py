@@ -15,6 +15,7 @@ from tunefork.database import exchange, storage, store_winner
 from tunefork.database.naming import subjects_of
 from tunefork.database.selection import checked, is_outdated
 from tunefork.kernels.catalogue import FAMILIES
+from tunefork.tuner.device import discovery
 
 A, B, C = {"WGS": 16, "WPT": 1}, {"WGS": 32, "WPT": 2}, {"WGS": 16, "WPT": 4}
 PRECISIONS = ["float16", "float32", "float64", "complex64", "complex128"]
@@ -144,6 +145,15 @@ def test_a_kernel_of_ones_own_may_have_a_built_in_name():
     won(scaling(name="copy"), B)
     assert found(scaling(name="copy"))[0] == found("own:copy", 32)[0] == B
     assert found("copy", 32)[1] == "default"
+
+
+def test_a_cuda_kernel_is_looked_up_on_the_cuda_side_of_its_card(monkeypatch):
+    card = replace(CARD, platform="CUDA", language="cuda")
+    monkeypatch.setitem(discovery._FINDERS, "cuda", lambda: [card])
+    won(scaling(language="cuda"), B, device=card)
+    for device in None, CARD:
+        assert found(scaling(language="cuda"), device=device) == (B, "this size")
+        assert found("scale", 32, device, size=256) == (B, "this size")
 
 
 def test_gemv_merges_its_variants():

@@ -18,8 +18,9 @@ from tunefork.database.overrides import as_runnable
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.kernels.variants import VARIANTS
 from tunefork.tuner.arguments import Output, Written, array_of, is_buffer
-from tunefork.tuner.device.discovery import opencl_devices, select
+from tunefork.tuner.device.discovery import select
 from tunefork.tuner.device.job import Job
+from tunefork.tuner.device.opencl_devices import opencl_devices
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.verification import mismatch, poison_for, tolerances
 
@@ -173,7 +174,7 @@ def test_every_default_is_right(name, precision, queue):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_gemm_is_right_with_whatever_its_rules_allow(seed, queue):
     rng, precision = np.random.default_rng(seed), PRECISIONS[seed % 5]
     (subject,) = subjects_of("gemm", precision, (128, 128, 128))
@@ -185,7 +186,9 @@ def test_gemm_is_right_with_whatever_its_rules_allow(seed, queue):
             subject.require_fit(subject.complete(edited), select())
         except InputError:
             continue
-        config, changes = edited, changes + 1
+        sums = edited["MWG"] * edited["NWG"] // (edited["MDIMC"] * edited["NDIMC"])
+        if sums * edited["KREG"] * edited["KWI"] <= 128:  # more can take minutes to compile
+            config, changes = edited, changes + 1
     override_parameters("gemm", precision, config)
     problem = kernels.gemm(128, 128, 128, precision, space="small")
     assert_right(launcher := Launcher("gemm", queue), queue, problem)

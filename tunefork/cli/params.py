@@ -29,7 +29,9 @@ Precision = Annotated[str, typer.Option(help="Such as float32, single or 32.")]
 AnyPrecision = Annotated[str | None, typer.Option(help="Only this precision.")]
 Device = Annotated[str | None, typer.Option(help="An index, or part of a name.")]
 AnyDevice = Annotated[str | None, typer.Option(help="Only this index, or this part of a name.")]
-Size = Annotated[str | None, typer.Option(help="Such as m=256,n=512, or 256 for every side.")]
+Size = Annotated[
+    str | None, typer.Option(help="Such as m=256,n=512 or 256x512; 256 is every side.")
+]
 
 
 class Form(StrEnum):
@@ -167,7 +169,7 @@ def export(
     if not entries:
         raise TuningError(f"there is nothing to export from {storage.location()}")
     if str(file) == "-":
-        sys.stdout.write(exchange.encode(entries).decode())
+        sys.stdout.buffer.write(exchange.encode(entries))
     else:
         write_whole(file, exchange.encode(entries))
         messages.print(f"Wrote {_count(len(entries))} to {file}.", soft_wrap=True)
@@ -198,10 +200,13 @@ def _time(entry: Entry) -> str:
     return "" if entry.is_override else f"{entry.time_ms:.4g}" + " cold" * (entry.cache == "cold")
 
 
-def _size(text: str | None) -> Value | Config | None:
+def _size(text: str | None) -> Value | list[Value] | Config | None:
     if text is None:
         return None
-    return _pairs("--size", [text]) if "=" in text else _value(text.strip())
+    if "=" in text:
+        return _pairs("--size", [text])
+    sides = [_value(side.strip()) for side in re.split("[x×,]", text)]
+    return sides if len(sides) > 1 else sides[0]
 
 
 def _pairs(role: str, words: list[str]) -> Config:

@@ -12,7 +12,7 @@ from tunefork.database.entry import Entry
 from tunefork.database.naming import device_of, subjects_of
 from tunefork.database.size import distance, volume
 from tunefork.database.subjects import Library, Subject
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.formula import Config, Value, describe_config
 from tunefork.tuner.problem import Problem
@@ -67,7 +67,8 @@ def retrieve_parameters(
         size: Such as `{"m": 64, "n": 512}`, `(64, 512)`, or one number for every side. With none,
             the largest size that was tuned is taken.
     """
-    return as_parameters(find(subjects_of(kernel, precision, size), device_of(device)))
+    subjects = subjects_of(kernel, precision, size)
+    return as_parameters(find(subjects, device_of(device, subjects)))
 
 
 def as_parameters(found: Sequence[Found]) -> Parameters:

@@ -9,14 +9,19 @@ from tunefork.database.size import is_extent, named_size, size_in
 from tunefork.database.subjects import LIBRARY_PREFIX, BuiltIn, Library, Named, Own, Subject
 from tunefork.kernels.precision import Precision, precision_name
 from tunefork.kernels.variants import NAMES, Variant, variant_of, variants_named
-from tunefork.tuner.device.discovery import Device, select
+from tunefork.tuner.device.description import Device
+from tunefork.tuner.device.discovery import select
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Config
 from tunefork.tuner.problem import Problem
 
 
-def device_of(choice: object) -> Device:
-    return choice if isinstance(choice, Device) else select(choice)
+def device_of(choice: object, subjects: Sequence[Subject]) -> Device:
+    """An NVIDIA GPU is one device in OpenCL and another in CUDA, each with its own entries."""
+    language = subjects[0].language
+    if isinstance(choice, Device) and choice.language == language:
+        return choice
+    return select(choice, language)
 
 
 def subjects_of(kernel: str | Problem, precision: Any, size: Any = None) -> Sequence[Subject]:
@@ -43,7 +48,7 @@ def subjects_of(kernel: str | Problem, precision: Any, size: Any = None) -> Sequ
 def subject_of(problem: Problem) -> Subject:
     if problem.name.startswith(LIBRARY_PREFIX):
         size = size_in(problem.details)
-        return _library(library_name(problem.name), problem.details["precision"], size)
+        return _library(library_name(problem.name), problem.details.get("precision"), size)
     if variant := variant_of(problem):
         size = {name: problem.details[name] for name in variant.family.settings}
         return _built_in(variant, problem.details["precision"], size)

@@ -11,7 +11,7 @@ from tunefork.database.entry import Entry
 from tunefork.database.naming import device_of, subject_of, subjects_of
 from tunefork.database.subjects import BuiltIn, Subject, pinned
 from tunefork.kernels.variants import variant_of, variants_named
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.problem import Problem
@@ -36,8 +36,8 @@ def override_parameters(
             for a built-in kernel. None takes the override back.
         store: Keep it in the database, for other processes too.
     """
-    subjects, chosen = subjects_of(kernel, precision), device_of(device)
-    entries, now = [], datetime.now(UTC)
+    subjects = subjects_of(kernel, precision)
+    chosen, entries, now = device_of(device, subjects), [], datetime.now(UTC)
     if parameters is not None:
         configs = _checked(subjects, parameters, chosen)
         subjects = list(configs)

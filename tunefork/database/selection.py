@@ -13,7 +13,9 @@ from tunefork.database.subjects import LIBRARY_PREFIX, Subject
 from tunefork.kernels.precision import precision_name
 from tunefork.kernels.variants import VARIANTS
 from tunefork.tuner.device.discovery import select
-from tunefork.tuner.errors import InputError
+from tunefork.tuner.errors import InputError, unknown
+
+_KINDS = "gpu", "cpu", "other"
 
 
 def matching(
@@ -49,6 +51,11 @@ def is_outdated(entry: Entry) -> bool:
 
 def checked(entry: Entry) -> Entry:
     """As it would have been stored here. A user's kernel is checked when its problem asks."""
+    for text in entry.kernel, entry.source, entry.device, entry.platform:
+        if not (text and text.isprintable() and text == text.strip()):
+            raise InputError(f"{text!r} is empty or has stray spaces, so nothing would match it")
+    if entry.kind not in _KINDS:
+        raise InputError(unknown("kind of device", entry.kind, _KINDS))
     entry = replace(entry, precision=precision_name(entry.precision))
     if (names := stored_names(entry.kernel)) != [entry.kernel]:
         raise InputError(f"its kernel must be named {' or '.join(names)}")

@@ -18,7 +18,7 @@ from tunefork.database.valid_sets import ValidSets
 from tunefork.kernels.precision import precision_name
 from tunefork.kernels.variants import Variant, variants_named
 from tunefork.tuner.arguments import Written, array_of
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.plan import LocalBytes
@@ -40,6 +40,7 @@ class Subject(ABC):
     workload: str | None = None
     """None where only the size tells problems apart, or nothing else is known."""
     defaults: Sequence[Config] = ()
+    language = "opencl"
 
     @abstractmethod
     def source(self, config: Config) -> str:
@@ -105,10 +106,10 @@ class Own(Subject):
     """A user's problem. Its size is its `details`, and the elements of its largest array."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._planner = problem, Planner(problem)
+        self.problem, self.planner, self.language = problem, Planner(problem), problem.language
         taken = variants_named(problem.name) or problem.name.startswith(OWN_PREFIX)
         self.name = OWN_PREFIX + problem.name if taken else problem.name
-        written_first = sorted(self._planner.buffers, key=lambda b: not isinstance(b, Written))
+        written_first = sorted(self.planner.buffers, key=lambda b: not isinstance(b, Written))
         arrays = list(map(array_of, written_first))
         dtypes = [a.dtype for a in sorted(arrays, key=lambda a: a.dtype.kind not in "fc")]
         self.precision = precision_name(problem.details.get("precision", [*dtypes, "none"][0]))
@@ -116,22 +117,22 @@ class Own(Subject):
         self.size |= size_in(problem.details)
         self.workload = _hash(
             [(array.shape, array.dtype.name) for array in arrays],
-            [int(a) for a in self._planner.arguments if isinstance(a, np.integer)],
+            [int(a) for a in self.planner.arguments if isinstance(a, np.integer)],
             {name: str(value) for name, value in problem.defines.items() if not callable(value)},
         )
 
     def source(self, config: Config) -> str:
-        programs = [launch.bare_program(config) for launch in self._planner._launches(config)]
+        programs = [launch.bare_program(config) for launch in self.planner._launches(config)]
         # Folders differ from machine to machine, and the text holds a hash of the headers.
-        options = [option for option in self._planner.programs.options if option[:2] != "-I"]
+        options = [option for option in self.planner.programs.options if option[:2] != "-I"]
         texts = sorted({program.source.replace("\r\n", "\n") for program in programs})
-        return _hash(texts, options, self.problem.language)
+        return _hash(texts, options, self.language)
 
     def complete(self, given: Mapping[str, Value]) -> Config:
         return ValidSets.of(self.problem.space).check(given)
 
     def require_fit(self, config: Config, device: Device) -> None:
-        _require_room(self._planner, config, device)
+        _require_room(self.planner, config, device)
 
     def packed_space(self) -> bytes | None:
         return ValidSets.of(self.problem.space).pack()
@@ -144,6 +145,7 @@ class Named(Subject):
         latest = max(stored, key=lambda entry: entry.stored_at)
         self.name, self.precision, self.size = latest.kernel, latest.precision, size
         self._source = latest.source
+        self.language = "cuda" if latest.platform == "CUDA" else "opencl"
         self._known = [entry.parameters for entry in stored if entry.source == latest.source]
 
     def source(self, config: Config) -> str:

@@ -6,7 +6,7 @@ from tunefork.database import memory, storage
 from tunefork.database.entry import Entry
 from tunefork.database.naming import subject_of
 from tunefork.database.subjects import Subject
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.loop import StopReason

@@ -7,12 +7,13 @@ from typing import Any
 from pyopencl.array import Array
 
 from tunefork.database.naming import subject_of, subjects_of
-from tunefork.database.subjects import LIBRARY_PREFIX, BuiltIn, Subject, pinned
+from tunefork.database.subjects import LIBRARY_PREFIX, BuiltIn, Own, Subject, pinned
 from tunefork.kernels.variants import NAMES, variants_named
 from tunefork.launching.signature import Signature
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formula import Config
+from tunefork.tuner.planner import Planner
 from tunefork.tuner.problem import Problem
 
 _SCALARS = {"alpha": 1, "beta": 0}
@@ -26,12 +27,13 @@ class Posed:
     signature: Signature
     problem: Problem | None = None
 
-    def runnable(self, subject: Subject, config: Config) -> tuple[Problem, Signature]:
-        if self.problem:
-            is_ours = isinstance(subject, BuiltIn)
-            return pinned(self.problem, config) if is_ours else self.problem, self.signature
+    def runnable(self, subject: Subject, config: Config) -> tuple[Planner, Signature]:
+        if isinstance(subject, Own):
+            return subject.planner, self.signature
         assert isinstance(subject, BuiltIn)
-        return pinned(subject.outline, config), _signature_of(subject)
+        if self.problem:
+            return Planner(pinned(self.problem, config)), self.signature
+        return Planner(pinned(subject.outline, config)), _signature_of(subject)
 
     def problem_to_tune(self, subject: Subject, device: Device) -> Problem:
         if self.problem:
@@ -127,7 +129,9 @@ class OwnCalls:
                 f"a Launcher compiles OpenCL source, which {problem.name} is not; "
                 "retrieve_parameters gives its parameters"
             )
-        return Posed([subject_of(problem)], Signature.of(problem), problem)
+        subject = subject_of(problem)
+        planner = subject.planner if isinstance(subject, Own) else Planner(problem)
+        return Posed([subject], Signature.of(problem.name, planner), problem)
 
 
 def _signature_of(subject: Subject) -> Signature:

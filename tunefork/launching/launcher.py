@@ -108,8 +108,8 @@ class Launcher:
     def _prepare(self, size: _Size) -> None:
         found, earlier = self._choose(size), size.found
         if not earlier or (found.subject, found.config) != (earlier.subject, earlier.config):
-            problem, signature = size.posed.runnable(found.subject, found.config)
-            size.ready = Ready(problem, found.config, signature, self._queue, self._programs)
+            planner, signature = size.posed.runnable(found.subject, found.config)
+            size.ready = Ready(planner, found.config, signature, self._queue, self._programs)
         size.found = found
 
     def _choose(self, size: _Size) -> Found:

@@ -14,9 +14,8 @@ from tunefork.tuner.arguments import Written, array_of, is_buffer
 from tunefork.tuner.device.opencl import _options
 from tunefork.tuner.errors import DeviceError, InputError, TuningError
 from tunefork.tuner.formula import Config, describe_config
-from tunefork.tuner.plan import BufferSlot, LocalBytes, Program, ScratchSlot, Step
+from tunefork.tuner.plan import LocalBytes, Program, ScratchSlot, Step
 from tunefork.tuner.planner import Planner
-from tunefork.tuner.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -32,17 +31,17 @@ class Ready:
 
     def __init__(
         self,
-        problem: Problem,
+        planner: Planner,
         config: Config,
         signature: Signature,
         queue: cl.CommandQueue,
         programs: dict[Program, cl.Program],
     ) -> None:
         self._signature, self._queue, self._programs = signature, queue, programs
-        self._label = f"{problem.name} at {describe_config(config)}"
+        self._label = f"{signature.kernel} at {describe_config(config)}"
         self._scratch: dict[ScratchSlot, cl.Buffer] = {}
         self._previous: list[cl.Event] = []
-        planner, stand_ins = Planner(problem), signature.stand_ins
+        stand_ins = signature.stand_ins
         for dtype in {array_of(buffer).dtype for buffer in planner.buffers}:
             if dtype in (np.float64, np.complex128) and not queue.device.double_fp_config:
                 raise DeviceError(f"{queue.device.name} has no double precision for {dtype}")
@@ -118,7 +117,7 @@ class Ready:
             elif isinstance(operand, LocalBytes):
                 local: Any = cl.LocalMemory(operand.nbytes)  # which pyopencl's types leave out
                 kernel.set_arg(position, local)
-            elif not isinstance(operand, BufferSlot):
+            elif isinstance(operand, bytes):
                 kernel.set_arg(position, operand)
         return _Bound(kernel, step, passed)
 

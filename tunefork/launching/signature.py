@@ -28,11 +28,10 @@ class Signature:
     labels: Sequence[str]
 
     @classmethod
-    def of(cls, problem: Problem) -> "Signature":
-        planner = Planner(problem)
+    def of(cls, kernel: str, planner: Planner) -> "Signature":
         listed = [a for a in planner.arguments if not isinstance(a, _DERIVED)]
         listed += [b for b in planner.buffers if not any(b is a for a in listed)]
-        return cls(problem.name, listed, [f"argument {n + 1}" for n in range(len(listed))])
+        return cls(kernel, listed, [f"argument {n + 1}" for n in range(len(listed))])
 
     @classmethod
     def of_built_in(cls, problem: Problem, scalars: Sequence[str]) -> "Signature":
