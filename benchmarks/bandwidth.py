@@ -19,7 +19,9 @@ import typer
 
 import tunefork
 from tunefork import kernels
-from tunefork.tuner.device.discovery import Device, opencl_devices, select
+from tunefork.tuner.device.description import Device
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.device.opencl_devices import opencl_devices
 from tunefork.tuner.formula import describe_config
 
 COPIES = 40

@@ -13,15 +13,20 @@ import msgspec
 import numpy as np
 
 import tunefork
+from tunefork.problem_files.python_file import problems_in
 from tunefork.tuner.arguments import Written, array_of
-from tunefork.tuner.device.discovery import opencl_devices, select
+from tunefork.tuner.device.description import Device
+from tunefork.tuner.device.discovery import select
 from tunefork.tuner.device.job import Job
+from tunefork.tuner.device.opencl_devices import opencl_devices
 from tunefork.tuner.formula import Config
+from tunefork.tuner.verification import tolerances
 
 
 class Task(msgspec.Struct, frozen=True):
     size: int
     space: str
+    """One of the built-in gemm's, or `cuda` for the example in that language."""
     indices: list[int]
     """The part of the space to search."""
     tuner: str = "tunefork"
@@ -38,12 +43,22 @@ class Sighting(msgspec.Struct):
 
 
 def gemm(size: int, space: str) -> tunefork.Problem:
-    return tunefork.kernels.gemm(size, size, size, space=space)
+    if space != "cuda":
+        return tunefork.kernels.gemm(size, size, size, space=space)
+    example = problems_in(Path(__file__).parent.parent / "examples/cuda/gemm.py")
+    assert isinstance(example, tunefork.Problem)
+    if example.flops != 2 * size**3:
+        raise SystemExit("the CUDA example has one size")
+    return example
+
+
+def device_for(problem: tunefork.Problem) -> Device:
+    return select(language=problem.language)
 
 
 def runnable(problem: tunefork.Problem) -> list[int]:
     """The indices of the configurations within the device's limits."""
-    indices: list[int] = problem.space.find(Job(problem, select()).space.codes).tolist()
+    indices: list[int] = problem.space.find(Job(problem, device_for(problem)).space.codes).tolist()
     return indices
 
 
@@ -85,15 +100,31 @@ def _tunefork(problem: tunefork.Problem, task: Task, report: Report) -> None:
     print(f"  tunefork spent: {result.time_spent}", file=sys.stderr)
 
 
+def _launching(job: Job) -> dict[str, object]:
+    """The device and the launch, in Kernel Tuner's terms."""
+    if job.problem.language == "cuda":
+        grid = {"grid_div_x": ["COLUMNS", "TN"], "grid_div_y": ["ROWS", "TM"]}
+        block = ["COLUMNS", "ROWS"]
+        return {"lang": "NVCUDA", "device": job.device.index, "block_size_names": block, **grid}
+    device = opencl_devices()[job.device.index]
+    platforms = list(dict.fromkeys(known.platform for known in opencl_devices()))
+    return {
+        "lang": "OpenCL",
+        "platform": platforms.index(device.platform),
+        "device": device.platform.get_devices().index(device),
+        "block_size_names": [n for n in ("NDIMC", "MDIMC", "KDIMC") if n in job.space.parameters],
+        "grid_div_x": ["NWG"],
+        "grid_div_y": ["MWG"],
+    }
+
+
 def _kernel_tuner(problem: tunefork.Problem, task: Task, report: Report) -> None:
     from constraint import FunctionConstraint
     from kernel_tuner import tune_kernel
 
     from benchmarks.kernel_tuner_peer import seeded
 
-    job, space = Job(problem, select()), problem.space
-    device = opencl_devices()[job.device.index]
-    platforms = list(dict.fromkeys(known.platform for known in opencl_devices()))
+    job, space = Job(problem, device_for(problem)), problem.space
     (launch,) = job.planner.fixed_launches
     constants = "".join(f"#define {name} {value}\n" for name, value in problem.defines.items())
     (output,) = job.outputs.values()
@@ -112,15 +143,10 @@ def _kernel_tuner(problem: tunefork.Problem, task: Task, report: Report) -> None
             [array_of(a) if isinstance(a, Written) else a for a in problem.arguments],
             {name: list(values) for name, values in space.parameters.items()},
             restrictions=[FunctionConstraint(lambda *values: values in valid)],
-            block_size_names=["NDIMC", "MDIMC", "KDIMC"][: 2 + ("KDIMC" in space.parameters)],
-            grid_div_x=["NWG"],
-            grid_div_y=["MWG"],
             grid_div_z=[],
             answer=[job.expected[output] if a is output else None for a in problem.arguments],
-            atol=output.atol,
-            lang="OpenCL",
-            platform=platforms.index(device.platform),
-            device=device.platform.get_devices().index(device),
+            atol=tolerances(job.expected[output], output.rtol, output.atol)[0].atol,
+            **_launching(job),
             strategy=task.searcher,
             strategy_options=limits,
             metrics={"announced": announce},

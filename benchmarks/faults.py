@@ -1,9 +1,12 @@
 """A fifth of the configurations hang, crash, overrun, fail to compile or give wrong values.
 
 python -m benchmarks.faults
+python -m benchmarks.faults --language cuda
 """
 
 from collections import Counter
+from dataclasses import replace
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +24,14 @@ FAULTS = {
 }
 
 
+def in_language(language: str, problem: tunefork.Problem) -> tunefork.Problem:
+    """A problem whose source is simple OpenCL C, for either runtime."""
+    if language == "opencl":
+        return problem
+    prelude = files("tunefork.tuner.device").joinpath("opencl_in_cuda.cu").read_text("utf-8")
+    return replace(problem, source=[prelude, problem.source], language=language)  # type: ignore[list-item]
+
+
 def faulty_problem(faults: list[int]) -> tunefork.Problem:
     """Configuration i has the fault `faults[i]`."""
     n = 1 << 16
@@ -35,10 +46,11 @@ def faulty_problem(faults: list[int]) -> tunefork.Problem:
     )
 
 
-def main(configurations: int = 200, timeout: float | None = None) -> None:
+def main(configurations: int = 200, timeout: float | None = None, language: str = "opencl") -> None:
     faults = [1 + i // 5 % 5 if i % 5 == 0 else 0 for i in range(configurations)]
     np.random.default_rng(0).shuffle(faults)
-    result = tunefork.tune(faulty_problem(faults), searcher="full", timeout=timeout, progress=True)
+    problem = in_language(language, faulty_problem(faults))
+    result = tunefork.tune(problem, searcher="full", timeout=timeout, progress=True)
     outcomes = Counter((int(m.config["FAULT"]), str(m.status)) for m in result.measurements)
     for (fault, status), count in sorted(outcomes.items()):
         print(f"{FAULTS[fault][0]:26} {status:14} {count}")

@@ -1,6 +1,7 @@
 """Configurations a second beside Kernel Tuner, and whether compiling disturbs the timings.
 
 python -m benchmarks.rate
+python -m benchmarks.rate --space cuda
 python -m benchmarks.rate --builds 40 --size 256
 """
 
@@ -12,8 +13,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from benchmarks.contestants import Task, gemm, runnable, watch
-from tunefork.tuner.device.discovery import select
+from benchmarks.contestants import Task, device_for, gemm, runnable, watch
 
 _KERNEL_TUNERS_TIMINGS = 7
 
@@ -46,15 +46,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--builds", type=int, default=1200)
     parser.add_argument("--size", type=int, default=1024)
+    parser.add_argument("--space", default="large", help="of the built-in gemm, or cuda")
     parser.add_argument("--searchers", nargs="*", default=[], help="also the rate of each")
     options = parser.parse_args()
 
-    candidates = runnable(gemm(options.size, "large"))
-    chosen = np.random.default_rng(0).choice(candidates, options.builds, replace=False).tolist()
-    task = Task(options.size, "large", chosen)
+    candidates = runnable(problem := gemm(options.size, options.space))
+    chosen = np.random.default_rng(0).permutation(candidates)[: options.builds].tolist()
+    task = Task(options.size, options.space, chosen)
     default, equal = replace(task, searcher="full"), _KERNEL_TUNERS_TIMINGS
     fixed = replace(default, runs=equal)
-    print(f"{options.builds} builds of gemm {options.size}³ on {select().name}", flush=True)
+    device = device_for(problem)
+    print(f"{len(chosen)} builds of gemm {options.size}³ on {device.name}, {device.driver}")
 
     with tempfile.TemporaryDirectory() as folder:
         ours, loaded = race(f"tunefork, {equal} timings", fixed, Path(folder, "equal"))

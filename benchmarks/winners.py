@@ -14,7 +14,8 @@ import typer
 
 import tunefork
 from tunefork.tuner.arguments import array_of
-from tunefork.tuner.device.discovery import opencl_devices, select
+from tunefork.tuner.device.discovery import select
+from tunefork.tuner.device.opencl_devices import opencl_devices
 from tunefork.tuner.plan import BufferSlot
 from tunefork.tuner.planner import Planner
 

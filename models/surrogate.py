@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
 from typing import Protocol
 
 import numpy as np
 
 from tunefork.models.priors import Opinion
+from tunefork.models.regression import one_thread
 from tunefork.tuner.errors import SearcherError
 from tunefork.tuner.protocols import Costs, Indices, Model
 from tunefork.tuner.space import Space
@@ -70,3 +73,10 @@ def expected_improvement(gain: Costs, spread: Costs) -> Costs:
 
     z = np.divide(gain, spread, dtype=np.float64)
     return np.asarray(spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi)))
+
+
+@cache
+def load_libraries() -> None:
+    """Import what a surrogate will need, which takes most of a second."""
+    with one_thread():
+        import_module("scipy.special")

@@ -10,7 +10,7 @@ from tunefork.models.gaussian_process import GaussianProcess
 from tunefork.models.priors import Opinion, Priors, Sources
 from tunefork.models.registry import as_model
 from tunefork.models.roundness import Oddness
-from tunefork.models.surrogate import Evidence, ModelSurrogate, Surrogate
+from tunefork.models.surrogate import Evidence, ModelSurrogate, Surrogate, load_libraries
 from tunefork.searchers.history import History
 from tunefork.searchers.shortlist import Shortlist
 from tunefork.tuner.errors import require_count
@@ -62,6 +62,8 @@ class Bayes:
         self._chosen: list[int] = []
 
     def ask(self, n: int) -> Sequence[int]:
+        if n == 1:
+            load_libraries()  # now that the backend is all but full, and its workers are starting
         return self._history.propose(self._next)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:

@@ -3,7 +3,18 @@ from pathlib import Path
 
 import pytest
 
+from tunefork.tuner.device.discovery import devices_for
+from tunefork.tuner.errors import DeviceError
+
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        try:
+            devices_for("cuda")
+        except DeviceError as error:
+            pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -24,10 +24,11 @@ def search(searcher, space, cost, budget, seed=0, batch=1):
     """The indices proposed, and their costs."""
     searcher.start(space, np.random.default_rng(seed), budget)
     indices, costs = [], []
-    while answer := searcher.ask(batch):
-        searcher.tell(answer, told := [cost(**space[index]) for index in answer])
-        indices += answer
-        costs += told
+    while asked := [index for room in range(batch, 0, -1) for index in searcher.ask(room)]:
+        for index in asked:
+            costs.append(cost(**space[index]))
+            searcher.tell([index], costs[-1:])
+        indices += asked
     assert len(set(indices)) == budget
     return indices, np.array(costs)
 

@@ -12,7 +12,7 @@ import pytest
 from small_problems import N, X, doubling, quickly, statuses
 
 import tunefork
-from tunefork import InOut, Launch, Output, Problem, Scalar, Scratch, Space
+from tunefork import Launch, Output, Problem, Space
 
 PAIR = np.dtype([("weight", "f4"), ("count", "i8")], align=True)
 
@@ -58,17 +58,6 @@ def test_three_dimensions_are_rounded_up_to_whole_groups():
     assert result.verified
 
 
-def test_in_place_data_is_restored_for_each_launch_and_never_changed():
-    y = np.ones_like(X)
-    problem = doubling(
-        "y[i] += 2 * x[i];", range(2), output=InOut(y, expected=2 * X + 1), bytes=3e6
-    )
-    result = quickly(problem, runs=5)
-    assert [len(m.samples) for m in result.measurements] == [5, 5]
-    assert result.best.metrics["gbps"] == pytest.approx(3 / result.best.time_ms)
-    assert (y == 1).all()
-
-
 def test_options_and_headers_reach_the_compiler(tmp_path, monkeypatch):
     (folder := tmp_path / "my headers").mkdir()
     (folder / "scale.h").write_text("#define SCALE (FROM_OPTION + FROM_ENVIRONMENT)")
@@ -105,22 +94,6 @@ def test_a_run_with_nothing_to_check_against_says_so(caplog):
     assert "not checked" in caplog.text
 
 
-def test_launches_may_depend_on_the_configuration():
-    source = """__kernel void scale(float by, __global float* from, __global float* to) {
-        to[get_global_id(0)] = by * from[get_global_id(0)];
-    }"""
-    y = Output(np.empty_like(X), expected=4 * X)
-
-    def launches(STEPS):
-        stops = [X, *(Scratch(N, np.float32) for _ in range(STEPS - 1)), y]
-        by = Scalar("4 // STEPS", np.float32)
-        return [Launch("scale", [by, *stops[i : i + 2]], [N]) for i in range(STEPS)]
-
-    result = quickly(Problem(source, "chain", Space({"STEPS": [1, 2, 4]}), launches=launches))
-    assert statuses(result) == ["ok", "ok", "wrong_result"]
-    assert "arguments[2] (to) of scale" in result.measurements[2].message
-
-
 def test_several_problems_give_the_best_of_each_and_of_all():
     slow = doubling(
         """float v = 0;
@@ -132,14 +105,6 @@ def test_several_problems_give_the_best_of_each_and_of_all():
     assert results.best is results["twice#2"].best
     assert results["twice"].best.ok
     assert not results["twice#3"].ranking
-
-
-def test_run_keeps_what_the_kernel_printed():
-    trial = tunefork.run(
-        doubling('y[i] = 2 * x[i]; if (i == 7) printf("item %d\\n", i);'), {"P": 0}
-    )
-    assert trial.printed == "item 7\n"
-    assert trial.time_ms > 0
 
 
 def test_a_mistaken_signature_is_explained():

@@ -9,7 +9,7 @@ from small_problems import X, doubling
 
 import tunefork
 from tunefork import InOut, Launch, Local, Output, Problem, Scalar, Space, TuningError
-from tunefork.tuner.device import discovery
+from tunefork.tuner.device import discovery, opencl_devices
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.planner import Planner
 
@@ -136,7 +136,7 @@ def test_a_gpu_is_the_default_and_any_device_can_be_chosen(gpu, monkeypatch):
     cpu = replace(gpu, index=0, name="Some CPU", kind="cpu")
     built_in = replace(gpu, index=1, name="Iris", compute_units=96, _shares_host_memory=True)
     card = replace(gpu, index=2, name="RTX 3090", compute_units=82, _shares_host_memory=False)
-    monkeypatch.setattr(discovery, "devices", lambda: [cpu, built_in, card])
+    monkeypatch.setattr(discovery, "devices_for", lambda _: [cpu, built_in, card])
     monkeypatch.delenv("TUNEFORK_DEVICE", raising=False)
     chosen = [discovery.select(c) for c in (None, 0, "1", "iris", "3090", "cpu", card)]
     assert chosen == [card, cpu, built_in, built_in, card, cpu, card]
@@ -144,7 +144,8 @@ def test_a_gpu_is_the_default_and_any_device_can_be_chosen(gpu, monkeypatch):
     assert discovery.select() == cpu
     with pytest.raises(TuningError, match=r"no device 7.*0: Some CPU; 1: Iris; 2: RTX 3090"):
         discovery.select(7)
-    monkeypatch.setattr(discovery, "devices", list)
+    monkeypatch.undo()
+    monkeypatch.setattr(opencl_devices, "opencl_devices", list)
     with pytest.raises(TuningError, match="pocl-opencl-icd"):
         discovery.select()
 

@@ -14,7 +14,7 @@ from small_problems import N, X, bowl, doubling, quickly, statuses
 import tunefork
 from tunefork import Final, Launch, Output, TuningError
 from tunefork.cli import main
-from tunefork.tuner.device import discovery
+from tunefork.tuner.device import discovery, opencl_devices
 
 
 def test_a_cluster_that_loses_its_nodes(tmp_path, monkeypatch):
@@ -23,7 +23,7 @@ def test_a_cluster_that_loses_its_nodes(tmp_path, monkeypatch):
     with local_cluster() as cluster:
         nodes = [cluster.add_node(), cluster.add_node()]
         # From here on, the caller has no device, and a folder that the nodes know nothing of.
-        monkeypatch.setattr(discovery, "opencl_devices", list)
+        monkeypatch.setattr(opencl_devices, "opencl_devices", list)
         monkeypatch.chdir(tmp_path)
 
         a_wrong_address_is_refused()

@@ -107,7 +107,7 @@ def cards(monkeypatch):
         replace(cpu, index=index, name=name, kind="gpu" if index else "cpu")
         for index, name in enumerate(names)
     ]
-    monkeypatch.setattr(discovery, "devices", lambda: found)
+    monkeypatch.setattr(discovery, "devices_for", lambda _: found)
     return found
 
 
@@ -227,7 +227,7 @@ def test_losing_devices_at_any_moment_changes_nothing_but_the_notes(cards, monke
 
     def tune_with(lives, rng):
         seats = [FlakySeat(cards[1], f"node {n}", life, rng) for n, life in enumerate(lives)]
-        monkeypatch.setattr(targets, "find_seats", lambda _: seats)
+        monkeypatch.setattr(targets, "find_seats", lambda *_: seats)
         try:
             result = tunefork.tune(problem, searcher="annealing", batch=4, seed=1, final=final)
         except DeviceError as error:
@@ -263,7 +263,7 @@ def test_a_team_starts_nothing_and_has_the_conditions_of_one_device(cards):
 
 def test_store_keeps_a_winner_for_each_kind_of_device(cards, monkeypatch):
     seats = [FlakySeat(card, card.name, 1e9, random.Random(0)) for card in cards[1:]]
-    monkeypatch.setattr(targets, "find_seats", lambda _: seats)
+    monkeypatch.setattr(targets, "find_seats", lambda *_: seats)
     stored = []
     monkeypatch.setattr("tunefork.database.store_winner", lambda *given: stored.append(given))
     problem = doubling()

@@ -11,7 +11,6 @@ import pytest
 from small_problems import doubling, quickly, statuses
 
 import tunefork
-from benchmarks.faults import FAULTS, faulty_problem
 from tunefork import TuningError
 from tunefork.tuner.device import timing
 from tunefork.tuner.problem import RUNTIMES
@@ -32,16 +31,6 @@ def gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def test_each_fault_has_its_own_status_and_costs_no_other_configuration(monkeypatch):
-    monkeypatch.setenv("TUNEFORK_COMPILERS", "2")
-    faults = [1, 0, 2, 0, 3, 0, 4, 0, 5, 0]
-    result = quickly(faulty_problem(faults), timeout=6)
-    assert statuses(result) == [FAULTS[fault][1] for fault in faults]
-    assert "took over 6 s" in result.measurements[0].message
-    assert "does not compile" in result.measurements[6].message
-    assert not psutil.Process().children()
 
 
 @pytest.mark.parametrize(

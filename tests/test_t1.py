@@ -13,6 +13,7 @@ from tunefork.problem_files import fields
 from tunefork.problem_files.document import T1Warning
 from tunefork.problem_files.t1 import T1File
 from tunefork.tuner.device.discovery import select
+from tunefork.tuner.plan import BufferSlot, ConstantBytes, LocalBytes
 from tunefork.tuner.planner import Planner
 from tunefork.tuner.verification import mismatch, tolerances
 
@@ -296,7 +297,7 @@ def open_whole(path):
         ({"GlobalSize": {"X": "N"}}, "GlobalSize.X.*unknown parameter 'N'"),
         ({"GridDivX": ["W"]}, "ProblemSize, which is missing"),
         ({"Arguments": [vector(FillType="Script")]}, "Script is not supported"),
-        ({"Arguments": [zeros(MemoryType="Symbol")]}, "Symbol is not supported"),
+        ({"Arguments": [zeros(MemoryType="Symbol")]}, "Symbol is for CUDA"),
         ({"Arguments": [zeros(DataSource="i")]}, "Constant has no DataSource"),
         ({"Arguments": [vector()]}, "needs a FillValue"),
         ({"Arguments": [zeros(TypeSize=8)]}, "a float has 4 bytes"),
@@ -382,3 +383,12 @@ def test_show_gives_the_space_and_what_would_stop_a_run(write, capsys):
     shown = json.loads(brace + rest)
     assert (shown["configurations"], shown["parameters"]) == (3, {"W": [8, 16], "T": [1, 2]})
     assert len(shown["obstacles"]) == len(shown["warnings"]) == 1
+
+
+def test_a_cuda_file_has_templates_constants_and_shared_memory(write):
+    arguments = [zeros(Name="both", MemType="Constant"), zeros(Name="only", MemoryType="Symbol")]
+    cuda = {"Language": "CUDA", "KernelTypeNames": ["float"], "SharedMemory": 64}
+    step = last_step(write(**cuda, Arguments=arguments))
+    assert step.program.symbols == ("both", "k<float>", "only")
+    constants = [ConstantBytes(name, bytes(16)) for name in ("both", "only")]
+    assert step.operands == (BufferSlot(0), *constants, LocalBytes(64))

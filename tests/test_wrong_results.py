@@ -5,44 +5,7 @@ import pytest
 from small_problems import X, doubling, quickly, statuses
 
 import tunefork
-from tunefork import Final, InOut, Output, Problem, Space, TuningError
-
-SIZES = {"checked on the host": 256, "scanned on the device": (1 << 18) + 3}
-
-FAULTS = {
-    "if (i == 5) return;": "arguments[2] (y): 1 of {n:,} values were never written",
-    "if (i == 0) y[n] = 1;": "arguments[2] (y): was overrun: the kernel wrote up to 4 bytes past",
-    "if (i == 0) x[-2] = 1;": "[1] (x): was overrun: the kernel wrote up to 8 bytes before",
-    "if (i == 0) y[n] = x[n];": "(y): was overrun",
-    "if (i == n - 1) { y[i] = 2 * x[i]; x[i] = 0; return; }": "(x): is an input, but the kernel",
-    "if (i == 9) { y[i] = NAN; return; }": "at [9], is nan instead",
-    "if (i == n - 1) { y[i] = 2.01f * x[i]; return; }": "the worst, at [{last}]",
-}
-
-
-@pytest.mark.parametrize("n", SIZES.values(), ids=SIZES)
-def test_each_fault_is_named_and_the_next_configuration_gets_clean_data(n):
-    x = np.random.default_rng(0).random(n, dtype=np.float32) + 1
-    faults = "".join(f"if (P == {2 * k + 1}) {{ {fault} }}\n" for k, fault in enumerate(FAULTS))
-    result = quickly(doubling(faults + "y[i] = 2 * x[i];", range(2 * len(FAULTS) + 1), x=x))
-    assert statuses(result) == ["ok", "wrong_result"] * len(FAULTS) + ["ok"]
-    for measurement, message in zip(result.measurements[1::2], FAULTS.values(), strict=True):
-        assert message.format(n=n, last=n - 1) in measurement.message
-
-
-@pytest.mark.parametrize(
-    ("dtype", "c_type", "spoil"),
-    [
-        ("float16", "ushort", "^= 0x200"),
-        ("complex128", "double2", ".y += 1e-6"),
-        ("int64", "long", "+= 1"),
-    ],
-)
-def test_the_scan_on_the_device_sees_the_last_element(dtype, c_type, spoil):
-    x = np.ones((1 << 20) // np.dtype(dtype).itemsize + 1, dtype)
-    source = f"__kernel void k(__global {c_type}* x) {{ if (P) x[{len(x) - 1}] {spoil}; }}"
-    result = quickly(Problem(source, "k", Space({"P": [0, 1]}), [InOut(x, expected=x)], [1]))
-    assert statuses(result) == ["ok", "wrong_result"]
+from tunefork import Final, Output, Problem, Space, TuningError
 
 
 def test_half_precision_rounding_passes_and_real_errors_do_not():

@@ -8,14 +8,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tunefork import kernels, models, searchers
+    from tunefork import clblast, kernels, models, searchers
     from tunefork.api import run, tune
     from tunefork.comparison import compare
     from tunefork.database import override_parameters, retrieve_parameters
     from tunefork.launching import Launcher
     from tunefork.models.prediction import Prediction
+    from tunefork.problem_files.t1 import T1File
     from tunefork.searchers.conformance import check_searcher
-    from tunefork.tuner.arguments import InOut, Local, Output, Scalar, Scratch
+    from tunefork.tuner.arguments import Constant, InOut, Local, Output, Scalar, Scratch
     from tunefork.tuner.device.discovery import devices
     from tunefork.tuner.device.timing import Timing
     from tunefork.tuner.errors import TuningError
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from tunefork.tuner.space import Space
 
 __all__ = [
+    "Constant",
     "Final",
     "Function",
     "InOut",
@@ -48,9 +50,11 @@ __all__ = [
     "Scratch",
     "Searcher",
     "Space",
+    "T1File",
     "Timing",
     "TuningError",
     "check_searcher",
+    "clblast",
     "compare",
     "devices",
     "kernels",
@@ -63,15 +67,16 @@ __all__ = [
     "tune",
 ]
 
-_PACKAGES = ("kernels", "models", "searchers")
+_PACKAGES = ("clblast", "kernels", "models", "searchers")
 _NAMES_BY_MODULE = {
     "api": ("run", "tune"),
     "comparison": ("compare",),
     "database": ("override_parameters", "retrieve_parameters"),
     "launching": ("Launcher",),
     "models.prediction": ("Prediction",),
+    "problem_files.t1": ("T1File",),
     "searchers.conformance": ("check_searcher",),
-    "tuner.arguments": ("InOut", "Local", "Output", "Scalar", "Scratch"),
+    "tuner.arguments": ("Constant", "InOut", "Local", "Output", "Scalar", "Scratch"),
     "tuner.device.discovery": ("devices",),
     "tuner.device.timing": ("Timing",),
     "tuner.errors": ("TuningError",),

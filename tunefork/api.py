@@ -108,7 +108,7 @@ def tune(
             share the search; different kinds give `Results`, with one result each.
         journal: A file that keeps each measurement as it arrives. The same call again resumes.
         timeout: Seconds that compiling or launching one configuration may take.
-        batch: How many proposals may be in flight; by default, as many as there are compilers.
+        batch: How many proposals may be in flight; by default it follows the compilers.
         runs: A fixed number of timings for each configuration.
         timing: The cache's state, and how precise a timing must be.
         final: The baseline, further problems to validate on, and what counts as a tie.
@@ -240,9 +240,13 @@ def run(
 
     A failure is not raised, but told by the `status` and `message`.
     """
+    from tunefork.database.overrides import as_runnable  # which `tune` seldom needs
+
     _require_type("problem", problem, Problem, "a Problem")
     settings = Settings(runs=runs, timeout=timeout)
-    job = Job(problem, select(device))
-    index = job.space.index(config or {})
+    chosen = select(device, problem.language)
+    problem, config = as_runnable(problem, config or {}, chosen)
+    job = Job(problem, chosen)
+    index = job.space.index(config)
     with closing(Rig(job, settings, compilers=1)) as rig:
         return rig.trial(index, timed=True)

@@ -4,7 +4,14 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunefork.models.prediction import FEWEST_OK, Prediction, measure_best, round_sizes, validate
+from tunefork.models.prediction import (
+    FEWEST_OK,
+    Contenders,
+    Prediction,
+    measure_best,
+    round_sizes,
+    validate,
+)
 from tunefork.models.registry import MODELS, as_model
 from tunefork.searchers.bayes import Bayes
 from tunefork.searchers.full import Full
@@ -117,10 +124,11 @@ class Strategy:
         else:
             sizes = round_sizes(count, prediction.rounds, loop.batch)
         verified: list[Predicted] = []
+        contenders = Contenders()
         for size in sizes:
             if loop.halted or (budget.seconds and loop.clock() >= budget.seconds):
                 break
-            verified += measure_best(model, loop, size, budget.seconds)
+            verified += measure_best(model, loop, size, budget.seconds, contenders)
         if len(loop.proposed) == len(loop.space):
             reason = StopReason.EXHAUSTED
         elif len(verified) < count:

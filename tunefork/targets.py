@@ -45,13 +45,13 @@ def by_name(targets: Sequence[Target] | Mapping[str, Target]) -> dict[str, Targe
     return named
 
 
-def find_seats(device: object) -> Sequence[Seat]:
+def find_seats(device: object, language: str = "opencl") -> Sequence[Seat]:
     """The devices that `device=` stands for, on this machine or in a Ray cluster."""
     if (choice := after_word("ray", or_default(device))) is None:
-        return list(map(LocalSeat, select_several(device)))
+        return list(map(LocalSeat, select_several(device, language)))
     from tunefork.cluster import seats  # an optional extra
 
-    return seats.find_seats(choice)
+    return seats.find_seats(choice, language)
 
 
 def place(targets: Mapping[str, Target], device: object, settings: Settings) -> list[Placement]:
@@ -66,11 +66,12 @@ def place(targets: Mapping[str, Target], device: object, settings: Settings) -> 
             raise InputError(
                 f"device, timeout, runs and timing are for kernels, and {name} runs none"
             )
-    needed = any(isinstance(target, Problem) for target in targets.values())
-    kinds = by_kind(find_seats(device)) if needed else {}
+    languages = {target.language for target in targets.values() if isinstance(target, Problem)}
+    found = {language: by_kind(find_seats(device, language)) for language in sorted(languages)}
     placements = []
     for name, target in targets.items():
         if isinstance(target, Problem):
+            kinds = found[target.language]
             placements += [
                 Placement(name if len(kinds) == 1 else f"{name} on {kind}", target, seats)
                 for kind, seats in kinds.items()
@@ -114,7 +115,8 @@ def metric_names(target: Target) -> list[str]:
     match target:
         case Problem():
             rates = {"gflops": target.flops, "gbps": target.bytes}
-            return [rate for rate, work in rates.items() if work is not None]
+            resources = ["registers", "spill_bytes"] if target.language == "cuda" else []
+            return [rate for rate, work in rates.items() if work is not None] + resources
         case Result():
             return next((list(m.metrics) for m in target.measurements if m.ok), [])
     return []

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formula import Dependent
+from tunefork.tuner.host_arrays import is_foreign, on_host
 
 Array = NDArray[Any]
 
@@ -24,23 +25,25 @@ class Written:
 
     def __init__(
         self,
-        array: Array,
+        array: ArrayLike,
         expected: ArrayLike | None = None,
         *,
         rtol: float | None = None,
         atol: float | None = None,
         check: Callable[[Array, Any], object] | None = None,
     ) -> None:
-        kind = type(self).__name__
+        kind, array = type(self).__name__, on_host(array)
         if not isinstance(array, np.ndarray):
-            raise InputError(f"{kind} takes a NumPy array, not {type(array).__name__}")
+            raise InputError(
+                f"{kind} takes a NumPy, PyTorch or CuPy array, not {type(array).__name__}"
+            )
         for name, tolerance in ("rtol", rtol), ("atol", atol):
             if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
                 raise InputError(f"{name} must be a number of at least 0, not {tolerance!r}")
         if check is not None and not callable(check):
             raise InputError("check must be a function of (actual, expected)")
         require_plain_data(array, kind)
-        self.array = array
+        self.array: Array = array
         self.expected = None if expected is None else shaped_like(array, expected, "expected")
         self.rtol, self.atol, self.check = rtol, atol, check
 
@@ -71,12 +74,26 @@ class Scalar:
 
 @dataclass(frozen=True, eq=False)
 class Local:
-    """Local memory, for a `__local` pointer argument."""
+    """Local memory: for a `__local` pointer in OpenCL, and dynamic shared memory in CUDA."""
 
     nbytes: Dependent
 
 
-Argument = Array | np.generic | Written | Scratch | Scalar | Local
+class Constant:
+    """The content of the `__constant__` variable of this name, in CUDA. It is not passed."""
+
+    def __init__(self, name: str, value: ArrayLike) -> None:
+        if not isinstance(name, str) or not all(map(str.isidentifier, name.split("::"))):
+            raise InputError(f"{name!r} cannot be the name of a __constant__ variable")
+        value = on_host(value)
+        if not isinstance(value, np.ndarray | np.generic):
+            raise InputError(f"the Constant {name} takes an array or a NumPy scalar")
+        require_plain_data(value, f"the Constant {name}")
+        self.name = name
+        self.value: Array = np.array(value)
+
+
+Argument = Array | np.generic | Written | Scratch | Scalar | Local | Constant
 
 
 def is_buffer(argument: object) -> TypeGuard[Array | Written]:
@@ -103,10 +120,10 @@ def require_argument(argument: object, place: str) -> None:
             require_plain_data(np.zeros(1, argument.dtype), place)
         except TypeError:
             raise InputError(f"{place}: {argument.dtype!r} is no NumPy dtype") from None
-    elif not isinstance(argument, Written | Local):
+    elif not (isinstance(argument, Written | Local | Constant) or is_foreign(argument)):
         raise InputError(
-            f"{place} is a {type(argument).__name__}; an argument is a NumPy array or scalar, or "
-            "an Output, InOut, Scratch, Scalar or Local"
+            f"{place} is a {type(argument).__name__}; an argument is an array, a NumPy scalar, or "
+            "an Output, InOut, Scratch, Scalar, Local or Constant"
         )
 
 
@@ -121,7 +138,7 @@ def require_plain_data(array: Array | np.generic, place: str) -> None:
 
 def shaped_like(array: Array, values: ArrayLike, role: str) -> Array:
     """`values` in the shape and dtype of `array`; a single value stands for all."""
-    given = np.asarray(values)
+    given = np.asarray(on_host(values))
     if given.size not in (1, array.size):
         raise InputError(f"{role} has shape {given.shape}, but the output has {array.shape}")
     if (

@@ -113,6 +113,7 @@ class Loop:
                 if self._accept(answer, limit):
                     untold.append(answer)
                     in_flight += len(answer)
+                    self._wait_for((), until)  # which feeds the backend before more thinking
                 repeats = 0 if len(self.proposed) > before else repeats + len(answer)
             if not untold:
                 break

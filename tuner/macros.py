@@ -1,17 +1,21 @@
-"""Which defines a program can read. Without the rest, configurations may share one build."""
+"""What a program makes of its defines, as far as can be told without compiling it."""
 
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-_WORD = re.compile(r"[A-Za-z_]\w*")
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_TEMPLATE = re.compile(r"\btemplate\s*<([^<>]*)>")
+_DECLARED = re.compile(r"(?:^|,)[^,=]*?\w[\s.]+(\w+)\s*(?==|,|$)")
 
 
 def readable(defines: Mapping[str, object], texts: Iterable[str]) -> set[str]:
     """The defines that these texts name, directly or through another define.
 
-    It errs towards too many: a name in a comment or a dead branch counts, and where `##` pastes
-    tokens, so does a name that begins with any word in sight.
+    Without the rest, configurations may share one build. It errs towards too many: a name in a
+    comment or a dead branch counts, and where `##` pastes tokens, so does a name that begins with
+    any word in sight.
     """
     words: set[str] = set()
     found: set[str] = set()
@@ -23,6 +27,24 @@ def readable(defines: Mapping[str, object], texts: Iterable[str]) -> set[str]:
         found.update(named)
         unread = [str(defines[name]) for name in named]
     return found
+
+
+@lru_cache(maxsize=256)
+def template_parameters(text: str) -> frozenset[str]:
+    """The names that C++ templates declare, which a define of the same name would wreck."""
+    lists = _TEMPLATE.findall(_COMMENT.sub(" ", text))
+    return frozenset(name for listed in lists for name in _DECLARED.findall(listed))
+
+
+def expanded(kernel: str, defines: Mapping[str, object]) -> str:
+    """A kernel's name, with the value of each define among its template arguments."""
+
+    def value(word: re.Match[str]) -> str:
+        given = defines.get(word[0], word[0])
+        return str(int(given) if isinstance(given, bool) else given)
+
+    name, bracket, arguments = kernel.partition("<")
+    return name + bracket + _WORD.sub(value, arguments)
 
 
 def _spelled(name: str, words: set[str], pasting: bool) -> bool:

@@ -21,7 +21,13 @@ class LocalBytes:
     nbytes: int
 
 
-Operand = BufferSlot | ScratchSlot | LocalBytes | bytes
+@dataclass(frozen=True)
+class ConstantBytes:
+    symbol: str
+    data: bytes
+
+
+Operand = BufferSlot | ScratchSlot | LocalBytes | ConstantBytes | bytes
 """A kernel argument. Plain bytes are a scalar."""
 
 
@@ -29,6 +35,8 @@ Operand = BufferSlot | ScratchSlot | LocalBytes | bytes
 class Program:
     source: str
     options: tuple[str, ...]
+    symbols: tuple[str, ...] = ()
+    """In C++, the kernels and constants that launches name, which the compiler must export."""
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tunefork.tuner.arguments import Argument, Array, Local, Scalar, Scratch, Written, is_buffer
+from tunefork.tuner.arguments import (
+    Argument,
+    Array,
+    Constant,
+    Local,
+    Scalar,
+    Scratch,
+    Written,
+    is_buffer,
+)
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formula import Config, Dependent, Formula
-from tunefork.tuner.plan import BufferSlot, LocalBytes, Operand, Plan, Program, ScratchSlot, Step
+from tunefork.tuner.host_arrays import is_foreign, on_host
+from tunefork.tuner.macros import expanded
+from tunefork.tuner.plan import (
+    BufferSlot,
+    ConstantBytes,
+    LocalBytes,
+    Operand,
+    Plan,
+    Program,
+    ScratchSlot,
+    Step,
+)
 from tunefork.tuner.problem import Launch, Problem, Sizes
 from tunefork.tuner.source import Programs, define_formulas, define_line
 
@@ -26,7 +47,8 @@ class Planner:
                 raise InputError(f"{name} is both a parameter and a define")
             for value in values:
                 define_line(name, value)
-        self.source = problem.source
+        self.source, self.is_cuda = problem.source, problem.language == "cuda"
+        self._copies: dict[int, tuple[object, Array]] = {}
         self.defines = define_formulas(problem.defines or {}, self.parameters, {})
         self.programs = Programs(problem.options, problem.include_folders)
         self.local_memory = self._formula(problem.local_memory, "local_memory")
@@ -44,9 +66,10 @@ class Planner:
         self.fixed_launches = [] if self._launches_of else self._prepare(_listed_launches(problem))
         """Empty if the launches are a function of the configuration."""
 
-        first = self._launches(problem.space[0])
-        named = [*problem.arguments, *(a for launch in first for a in launch.arguments)]
-        self.arguments: list[Argument] = list(problem.arguments) or _distinct(named)
+        first = self.launches(problem.space[0])
+        listed = self.from_anywhere(problem.arguments)
+        named = [*listed, *(a for launch in first for a in launch.arguments)]
+        self.arguments: list[Argument] = listed or _distinct(named)
         """What a reference function receives."""
         self.buffers: list[Array | Written] = [a for a in _distinct(named) if is_buffer(a)]
         self._slots = {id(buffer): BufferSlot(n) for n, buffer in enumerate(self.buffers)}
@@ -57,10 +80,17 @@ class Planner:
 
     def plan(self, config: Config) -> Plan:
         scratch: dict[int, ScratchSlot] = {}
-        return tuple(launch.step(config, scratch) for launch in self._launches(config))
+        return _sharing_builds([launch.step(config, scratch) for launch in self.launches(config)])
 
     def rates(self, config: Config, time_ms: float) -> dict[str, float]:
         return {rate: float(work(config)) / time_ms / 1e6 for rate, work in self._work.items()}
+
+    def from_anywhere(self, arguments: Sequence[Argument]) -> list[Argument]:
+        """With one NumPy copy of each PyTorch or CuPy array, however many launches name it."""
+        for given in arguments:
+            if is_foreign(given) and id(given) not in self._copies:
+                self._copies[id(given)] = given, on_host(given)
+        return [self._copies[id(a)][1] if is_foreign(a) else a for a in arguments]
 
     def slot_of(self, buffer: object) -> BufferSlot:
         if id(buffer) not in self._slots:
@@ -73,7 +103,7 @@ class Planner:
     def _formula(self, definition: Dependent, role: str) -> Formula:
         return Formula(definition, self.parameters, role, self.defines)
 
-    def _launches(self, config: Config) -> list[PreparedLaunch]:
+    def launches(self, config: Config) -> list[PreparedLaunch]:
         return (
             self._prepare(self._launches_of(config)) if self._launches_of else self.fixed_launches
         )
@@ -92,8 +122,14 @@ class PreparedLaunch:
         self._launch = launch
         self._planner = planner
         self._defines = define_formulas(launch.defines or {}, planner.parameters, planner.defines)
-        self.arguments = launch.arguments
-        self._dtypes = tuple(map(_dtype_name, launch.arguments))
+        self.arguments = planner.from_anywhere(launch.arguments)
+        self._dtypes = tuple(map(_dtype_name, self.arguments))
+        self._constants = [a.name for a in self.arguments if isinstance(a, Constant)]
+        if not planner.is_cuda and (self._constants or not launch.name.isidentifier()):
+            raise InputError(
+                f"{launch.name} is in OpenCL, which has no templates and takes a plain array for "
+                "a __constant pointer; for CUDA, give language='cuda'"
+            )
         source = planner.source if launch.source is None else launch.source
         self.generated = callable(source)
         self._source = self._formula(source, "source") if callable(source) else lambda _: source
@@ -121,7 +157,10 @@ class PreparedLaunch:
         program = self._planner.programs.assemble(self._source(config), defines)
         operands = tuple(self._operand(at, config, scratch) for at in range(len(self.arguments)))
         sizes = self._launch_sizes(config)
-        return Step(program, self._launch.name, operands, self._dtypes, *sizes)
+        name = expanded(self._launch.name, defines)
+        if self._planner.is_cuda:
+            program = replace(program, symbols=(name, *self._constants))
+        return Step(program, name, operands, self._dtypes, *sizes)
 
     def _launch_sizes(self, config: Config) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
         outer = _extents(self._groups or self._global_size, config)
@@ -144,6 +183,8 @@ class PreparedLaunch:
             return scratch.setdefault(id(argument), ScratchSlot(len(scratch), nbytes))
         if isinstance(argument, Scalar) and amount:
             return _scalar_bytes(amount(config), np.dtype(argument.dtype), amount)
+        if isinstance(argument, Constant):
+            return ConstantBytes(argument.name, argument.value.tobytes())
         if is_buffer(argument):
             return self._planner.slot_of(argument)
         return np.asarray(argument).tobytes()
@@ -176,12 +217,24 @@ def _listed_launches(problem: Problem) -> Any:
     return [Launch(problem.name, problem.arguments, *sizes, groups=problem.groups)]
 
 
+def _sharing_builds(steps: Sequence[Step]) -> Plan:
+    """Steps with the same text are built together, whichever symbols each needs."""
+    symbols: dict[Program, set[str]] = {}
+    texts = [replace(step.program, symbols=()) for step in steps]
+    for text, step in zip(texts, steps, strict=True):
+        symbols.setdefault(text, set()).update(step.program.symbols)
+    return tuple(
+        replace(step, program=replace(text, symbols=tuple(sorted(symbols[text]))))
+        for text, step in zip(texts, steps, strict=True)
+    )
+
+
 def _distinct(arguments: Sequence[Any]) -> list[Any]:
     return list({id(argument): argument for argument in arguments}.values())
 
 
 def _dtype_name(argument: Argument) -> str:
-    if isinstance(argument, Local):
+    if isinstance(argument, Local | Constant):
         return ""
     return np.dtype((argument.array if isinstance(argument, Written) else argument).dtype).name
 

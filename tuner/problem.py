@@ -1,8 +1,10 @@
 """A kernel, its arguments and its space: all that is to be tuned."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from tunefork.tuner.arguments import Argument, require_argument
@@ -14,8 +16,12 @@ SourcePart = str | PathLike[str]
 Source = SourcePart | Sequence[SourcePart] | Callable[..., Any]
 Sizes = Sequence[Dependent] | Dependent
 
-RUNTIMES = {"opencl": "tunefork.tuner.device.opencl:OpenCLRuntime"}
+RUNTIMES = {
+    "opencl": "tunefork.tuner.device.opencl:OpenCLRuntime",
+    "cuda": "tunefork.tuner.device.cuda:CUDARuntime",
+}
 """By language, the class that a worker drives its device with."""
+_KERNEL_NAME = re.compile(r"(?!\d)\w+(::\w+)*(<[^;{}#\\\r\n]*>)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,7 @@ class Launch:
     groups: Sizes | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name.isidentifier():
+        if not isinstance(self.name, str) or not _KERNEL_NAME.fullmatch(self.name):
             raise InputError(f"{self.name!r} cannot be the name of a kernel")
         if not isinstance(self.arguments, list | tuple):
             raise InputError(f"the arguments of {self.name} must be a list")
@@ -59,7 +65,8 @@ class Problem:
     source: Source
     """Text, a `Path`, a list of those, or a function of the configuration that returns one."""
     name: str
-    """The kernel's name; with `launches`, any name for the whole."""
+    """The kernel's name; with `launches`, any name for the whole. In CUDA it may have template
+    arguments, among them parameters and defines, as in `"reduce<float, BLOCK>"`."""
     space: Space = field(default_factory=lambda: Space({}))
     arguments: Sequence[Argument] = ()
     global_size: Sizes | None = None
@@ -86,14 +93,19 @@ class Problem:
     bytes: Dependent | None = None
     details: Mapping[str, Value] = field(default_factory=dict)
     """Kept and shown with the result, such as the sizes and the precision."""
-    language: str = "opencl"
+    language: str = ""
+    """`opencl` or `cuda`. By default OpenCL, unless a source file's name ends in `.cu`."""
 
     def __post_init__(self) -> None:
         from tunefork.tuner.planner import Planner  # which needs this module's classes
 
         if not isinstance(self.space, Space):
             raise InputError("space must be a Space, such as Space({'WGS': [64, 128]})")
-        if self.language not in RUNTIMES:
+        if not self.language:
+            parts = self.source if isinstance(self.source, list | tuple) else [self.source]
+            cuda = any(isinstance(p, PathLike) and Path(p).suffix == ".cu" for p in parts)
+            object.__setattr__(self, "language", "cuda" if cuda else "opencl")
+        if self.language not in list(RUNTIMES):
             raise InputError(unknown("language", self.language, RUNTIMES))
         if not all(isinstance(value, Value) for value in self.details.values()):
             raise InputError("details may hold only ints, floats, bools and strings")

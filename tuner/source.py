@@ -14,7 +14,7 @@ from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.expression import Expression
 from tunefork.tuner.formula import Dependent, Formula, Value
-from tunefork.tuner.macros import readable
+from tunefork.tuner.macros import readable, template_parameters
 from tunefork.tuner.plan import Program
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -99,7 +99,8 @@ class Programs:
         headers.follow("\n".join([*forced, text]), searched)
         # An option like -DN=WGS reads a define too, and a header that we cannot see may read any.
         in_sight = [text, *headers.texts.values(), *options]
-        needed = readable(defines, in_sight) if headers.complete else defines
+        needed = readable(defines, in_sight) if headers.complete else set(defines)
+        needed = needed.difference(*map(template_parameters, in_sight))
         lines = [line for name, line in by_name.items() if name in needed]
         if headers.texts:
             # Binaries are cached by this text alone, which must change when a header does.

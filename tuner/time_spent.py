@@ -39,5 +39,5 @@ class TimeSpent:
         return cls(*(round(seconds, 3) for seconds in astuple(exact)))
 
     def __str__(self) -> str:
-        spent = [f"{name} {seconds:.1f} s" for name, seconds in vars(self).items() if seconds]
-        return ", ".join(spent)
+        noticeable = {name: seconds for name, seconds in vars(self).items() if seconds >= 0.05}
+        return ", ".join(f"{name} {seconds:,.1f} s" for name, seconds in noticeable.items())

@@ -1,6 +1,7 @@
 """`tunefork devices` and `tunefork kernels`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Annotated
 
@@ -9,22 +10,30 @@ from rich import box
 from rich.table import Table
 
 from tunefork.cli.common import AsJson, print_json, results
+from tunefork.tuner.errors import TuningError
 
 
 def devices(as_json: AsJson = False) -> None:
     """List the devices and their limits."""
     from tunefork.tuner.device import discovery
 
-    default, found = discovery.select(), discovery.devices()
+    found = discovery.devices() or discovery.devices_for("opencl")  # which says what is missing
+    defaults = []
+    for language in {device.language for device in found}:
+        # TUNEFORK_DEVICE may name a device that only one language has, several, or a cluster.
+        with suppress(TuningError):
+            defaults += discovery.select_several(language=language)
     if as_json:
         public = [{k: v for k, v in asdict(d).items() if not k.startswith("_")} for d in found]
-        print_json([row | {"default": row["index"] == default.index} for row in public])
+        print_json([row | {"default": d in defaults} for d, row in zip(found, public, strict=True)])
         return
-    titles = "", "name", "kind", "driver", "work-group", "local", "memory", "floats"
-    table = Table(*titles, box=box.SIMPLE_HEAD, caption="* is the default", caption_justify="left")
+    titles = "", "name", "kind", "driver", "group", "local", "memory", "floats"
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for title in titles:
+        table.add_column(title, no_wrap=title not in ("name", "driver"), overflow="fold")
     for device in found:
         table.add_row(
-            f"{device.index}{'*' * (device == default)}",
+            f"{device.language} {device.index}{'*' * (device in defaults)}",
             device.name,
             device.kind,
             device.driver,
@@ -34,6 +43,7 @@ def devices(as_json: AsJson = False) -> None:
             "16 " * device.fp16 + "32" + " 64" * device.fp64,
         )
     results.print(table)
+    results.print("\n* is the default for its language.", style="dim")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import platformdirs
 
-from tunefork.cli.library import ALL, Choice, default_journal
+from tunefork.cli.library import ALL, Choice, default_journal, is_kernel
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.problem_files.document import T1Warning, is_t1
 from tunefork.problem_files.python_file import problems_in
@@ -40,7 +40,7 @@ class Opened:
 
 
 def open_target(target: str, choice: Choice, device: str | None) -> Opened:
-    if target in FAMILIES:
+    if is_kernel(target):
         return Opened.built_in(choice.problem(target, device))
     path = Path(target)
     if path.suffix in (".cl", ".cu"):

@@ -48,7 +48,8 @@ def report(outcome: Result | Results, output: Path | None, as_json: bool) -> Non
         for result in _each(outcome):
             print_result(result)
             results.print()
-        if isinstance(outcome, Results) and sum(bool(r.ranking) for r in outcome.values()) > 1:
+        winners = [result.device for result in _each(outcome) if result.ranking]
+        if isinstance(outcome, Results) and len(winners) > 1 and len(set(winners)) == 1:
             results.print(f"Best of all: {outcome.best_name}", style="bold")
     _save(_each(outcome), output)
 

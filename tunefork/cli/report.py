@@ -28,6 +28,8 @@ def print_result(result: Result, top: int = 10) -> None:
             _line(f"  {line}")
     if result.model:
         _print_model(result.model)
+    if spent := str(result.time_spent):
+        _line(f"\nTime spent: {spent}.", style="dim")
     for note in result.notes:
         _line(f"\n{note}", style="yellow")
     if result.ranking:
@@ -45,6 +47,7 @@ def summary(result: Result, top: int = 10) -> dict[str, Any]:
         "batch": result.batch,
         "stop_reason": result.stop_reason,
         "seconds": result.seconds,
+        "time_spent": asdict(result.time_spent),
         "space": len(result.space),
         "measured": len(result.measurements),
         "verified": result.verified,
@@ -81,7 +84,7 @@ def _line(text: str, style: str = "") -> None:
 
 
 def _heading(result: Result) -> str:
-    heading = f"{result.name} on {result.device}" if result.device else result.name
+    heading = result.name if result.device in result.name else f"{result.name} on {result.device}"
     of = f" of {len(result.space):,}" if len(result.space) > len(result.measurements) else ""
     heading += f": {len(result.measurements):,}{of} configurations"
     if result.searcher:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -26,7 +26,9 @@ def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
 def tune(
     target: Annotated[
         str,
-        typer.Argument(help="A built-in kernel, all, a T1 or Python problem file, or a recording."),
+        typer.Argument(
+            help="A kernel, such as gemm, all or clblast:Xgemm; a problem file; or a recording."
+        ),
     ],
     size: Annotated[str | None, _option("Kernel", "Such as m=256,n=256,k=256.")] = None,
     precision: Annotated[str | None, _option("Kernel", "Such as float32, the default.")] = None,
@@ -43,7 +45,9 @@ def tune(
     batch: Annotated[int | None, _option("Search", "Proposals in flight.")] = None,
     model: Annotated[str | None, _option("Search", "linear or mlp, after the search.")] = None,
     top: Annotated[int | None, _option("Search", "How many predictions to measure.")] = None,
-    device: Annotated[str | None, _option("Measuring", "An index, or part of a name.")] = None,
+    device: Annotated[
+        str | None, _option("Measuring", "An index or name; 0,1; all; or ray.")
+    ] = None,
     timeout: Annotated[float | None, _option("Measuring", "Seconds to compile or launch.")] = None,
     runs: Annotated[int | None, _option("Measuring", "A fixed number of timings.")] = None,
     cold_cache: Annotated[
@@ -55,6 +59,9 @@ def tune(
     output: Annotated[
         Path | None, _option("Files", "Save the result here.", "--output", "-o")
     ] = None,
+    store: Annotated[
+        bool, _option("Files", "Keep the winner in the parameter database.", "--store/--no-store")
+    ] = True,
     as_json: AsJson = False,
 ) -> None:
     """Find the best configuration of a kernel. Options override what a T1 file says."""
@@ -99,14 +106,13 @@ def tune(
                 final=final,
                 journal=path and Journal(path, fresh),
                 progress=True,
+                store=store,
             )
 
     if choice.is_several(target):
         if baseline:
             raise InputError("--baseline is for one kernel, and of gemv for one --variant")
-        survey = choice.tune_each(
-            target, device, lambda problem: cast(Result, search(Opened.built_in(problem)))
-        )
+        survey = choice.tune_each(target, device, lambda problem: search(Opened.built_in(problem)))
         report_survey(survey, output, as_json)
         return
     with telling_warnings():

@@ -15,7 +15,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tunefork.cluster.connection import answer, connect, gist
 from tunefork.cluster.parcels import order_for, packed
 from tunefork.cluster.station import Station, validate
-from tunefork.tuner.device.discovery import Device, devices, every
+from tunefork.tuner.device.description import Device
+from tunefork.tuner.device.discovery import devices_for, every
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.errors import DeviceError, InputError
@@ -30,7 +31,7 @@ _sent_jobs: WeakKeyDictionary[Job, Any] = WeakKeyDictionary()
 """A job's arrays are put in Ray's object store once, however many devices fetch them."""
 
 
-def find_seats(choice: str) -> list["RemoteSeat"]:
+def find_seats(choice: str, language: str) -> list["RemoteSeat"]:
     """Every device in the cluster that matches `choice`; by default, its GPUs."""
     connect()
     nodes: Any = ray.nodes()  # type: ignore[no-untyped-call]
@@ -39,7 +40,9 @@ def find_seats(choice: str) -> list["RemoteSeat"]:
         for node in nodes
         if node["Alive"]
     }
-    surveys = {node: _pinned(devices, node, max_retries=0).remote() for node in machines}
+    surveys = {
+        node: _pinned(devices_for, node, max_retries=0).remote(language) for node in machines
+    }
     seats, complaints = [], []
     for node, survey in surveys.items():
         try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
 from tunefork.cluster.parcels import Order, planners_of
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.seat import LocalSeat
 from tunefork.tuner.device.timing import Settings

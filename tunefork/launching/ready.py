@@ -11,7 +11,7 @@ from pyopencl.array import Array
 
 from tunefork.launching.signature import Signature
 from tunefork.tuner.arguments import Written, array_of, is_buffer
-from tunefork.tuner.device.opencl import _options
+from tunefork.tuner.device.opencl import build_options
 from tunefork.tuner.errors import DeviceError, InputError, TuningError
 from tunefork.tuner.formula import Config, describe_config
 from tunefork.tuner.plan import LocalBytes, Program, ScratchSlot, Step
@@ -45,7 +45,7 @@ class Ready:
         for dtype in {array_of(buffer).dtype for buffer in planner.buffers}:
             if dtype in (np.float64, np.complex128) and not queue.device.double_fp_config:
                 raise DeviceError(f"{queue.device.name} has no double precision for {dtype}")
-        launches = zip(planner._launches(config), planner.plan(config), strict=True)
+        launches = zip(planner.launches(config), planner.plan(config), strict=True)
         with self._explained():
             self._steps = [
                 self._bind(step, signature.places_in(launch.arguments)) for launch, step in launches
@@ -105,7 +105,7 @@ class Ready:
         if step.program not in self._programs:
             program = cl.Program(context, step.program.source)
             self._programs[step.program] = program.build(
-                _options(step.program), [self._queue.device]
+                build_options(step.program), [self._queue.device]
             )
         kernel = cl.Kernel(self._programs[step.program], step.kernel)
         for position, operand in enumerate(step.operands):

@@ -12,7 +12,7 @@ from tunefork.problem_files import fields
 from tunefork.problem_files.contents import Content, content_of, element_of
 from tunefork.problem_files.document import at, warn
 from tunefork.problem_files.validation import validated
-from tunefork.tuner.arguments import Argument, InOut, Local
+from tunefork.tuner.arguments import Argument, Constant, InOut, Local
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.expression import Expression
 from tunefork.tuner.formula import Formula
@@ -48,22 +48,31 @@ class Arguments:
             raise InputError(f"the arguments take {needed:,} bytes, and only {free:,} are free")
 
     def make(self) -> list[Argument]:
-        made = []
+        made: list[Argument] = []
         for position, planned in enumerate(self._planned):
             with at(planned.place):
-                made.append(_make(planned, position))
+                made += self._as_declared(planned, position)
         shared = self._kernel.shared_memory
         return [*made, Local(shared)] if shared else made
 
+    def _as_declared(self, planned: _Planned, position: int) -> list[Argument]:
+        """A Symbol is a __constant__ variable. With a MemType, Kernel Tuner passes it as well."""
+        given, content = planned.given, planned.content
+        symbol = given.memory_type == "Symbol"
+        passed = [] if symbol else [_make(planned, position)]
+        if (symbol or given.mem_type) and self._kernel.language == "CUDA":
+            if not isinstance(content, Content):
+                raise InputError("it cannot be both Local and Constant")
+            passed.append(Constant(given.name, content.make(position)))
+        return passed
+
     def _content(self, argument: fields.Argument, place: str) -> Content | Local:
         element = element_of(argument)
-        if argument.mem_type and self._kernel.language != "OpenCL":
-            raise InputError("MemType, which copies it to a __constant__ symbol, is not supported")
-        if argument.mem_type:
+        if argument.mem_type and self._kernel.language == "OpenCL":
             warn(f"{place}: MemType is ignored; in OpenCL, the kernel declares it __constant")
         match argument.memory_type:
-            case "Symbol":
-                raise InputError("the MemoryType Symbol is not supported")
+            case "Symbol" if self._kernel.language == "OpenCL":
+                raise InputError("the MemoryType Symbol is for CUDA")
             case "Local":
                 if argument.size is None:
                     raise InputError("Size is missing")

@@ -73,9 +73,10 @@ class T1File:
         with at(self._path):
             _require_supported(kernel := self._kernel)
             source, geometry, arguments = self._source(), self._geometry(), self._arguments()
+            types = ", ".join(kernel.kernel_type_names)
             return Problem(
                 source,
-                kernel.kernel_name,
+                kernel.kernel_name + f"<{types}>" * bool(types),
                 space,
                 arguments.make(),
                 groups=geometry.groups,
@@ -198,8 +199,8 @@ def _require_runtime(language: str) -> None:
 def _require_supported(kernel: fields.Kernel) -> None:
     if kernel.simulation_input:
         raise InputError("SimulationInput is not supported; to replay a recording, tune it itself")
-    if kernel.kernel_type_names:
-        raise InputError("KernelTypeNames, for a kernel that is a template, is not supported")
+    if kernel.kernel_type_names and kernel.language != "CUDA":
+        raise InputError("KernelTypeNames are for a CUDA kernel that is a template")
     if kernel.stream:
         raise InputError("Stream is not supported")
     if kernel.profiling:

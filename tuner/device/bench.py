@@ -10,7 +10,7 @@ import numpy as np
 from tunefork.tuner.arguments import Array
 from tunefork.tuner.device.buffers import Finding, Guarded, InputBuffer, WrittenBuffer
 from tunefork.tuner.device.data import BufferData
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.runtime import Binary, Event, Kernel, Memory, Runtime, RuntimeFault
 from tunefork.tuner.device.scan import Scanner
 from tunefork.tuner.plan import BufferSlot, Operand, Plan, Program, ScratchSlot
@@ -40,7 +40,7 @@ class Bench:
     def prime_compiler(self) -> None:
         """Have the compiler start up now, so that no configuration's time limit pays for it."""
         source = f"__kernel void trial(__global int* x) {{ *x = {os.getpid()}; }}"
-        self._runtime.compile(Program(source, ()))
+        self._runtime.compile(Program(self._runtime.prelude + source, ()))
 
     def healthy(self) -> bool:
         """After a bad access, some drivers fail every later call in the process."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.runtime import Binary
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import count_from_environment
@@ -89,7 +89,7 @@ class BinaryCache:
 
     def _path(self, program: Program) -> Path:
         # The source holds the defines, and a digest of the files that it includes.
-        return self._folder / "binaries" / digest(self._target, program.source, program.options)
+        return self._folder / "binaries" / digest(self._target, program)
 
 
 def _lasting_folder() -> Path | None:

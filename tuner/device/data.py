@@ -9,6 +9,7 @@ import numpy as np
 
 from tunefork.tuner.arguments import (
     Array,
+    Constant,
     Output,
     Scalar,
     Written,
@@ -101,6 +102,8 @@ def _host_value(argument: Any, planner: Planner) -> Any:
     """A copy of an array, or a scalar; None for what depends on the configuration."""
     if is_buffer(argument):
         return np.array(array_of(argument))
+    if isinstance(argument, Constant):
+        return argument.value.copy()
     if isinstance(argument, Scalar):
         value = Formula(argument.value, planner.parameters, "a Scalar", planner.defines)
         return None if value.names else np.array(value({}), argument.dtype)[()]

@@ -1,57 +1,41 @@
 """Which devices there are, and which one the user means."""
 
 import os
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any
 
+from tunefork.tuner.device import cuda_devices, opencl_devices
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import DeviceError, InputError
 
-_NO_DEVICE = (
-    "there is no OpenCL device; install your GPU's OpenCL driver, or PoCL for the CPU "
-    "(on Debian and Ubuntu: apt-get install pocl-opencl-icd)"
-)
-
-
-@dataclass(frozen=True)
-class Device:
-    """A device and its limits. Memory is in bytes."""
-
-    index: int
-    name: str
-    kind: str
-    """`gpu`, `cpu` or `other`."""
-    platform: str
-    driver: str
-    compute_units: int
-    max_work_group: int
-    max_work_items: tuple[int, ...]
-    local_memory: int
-    global_memory: int
-    max_allocation: int
-    fp16: bool
-    fp64: bool
-    _shares_host_memory: bool = field(default=False, repr=False)
+_FINDERS = {"opencl": opencl_devices.describe_all, "cuda": cuda_devices.describe_all}
 
 
 def devices() -> list[Device]:
-    """Every device, in the order that `device=` counts them."""
-    return [_describe(index, device) for index, device in enumerate(opencl_devices())]
+    """Every device: OpenCL's, then CUDA's."""
+    found = []
+    for language in _FINDERS:
+        with suppress(DeviceError):
+            found += devices_for(language)
+    return found
 
 
-def select(choice: object = None) -> Device:
+def devices_for(language: str) -> list[Device]:
+    """In the order that `device=` counts them. If there is none, the error says what is missing."""
+    return _FINDERS[language]()
+
+
+def select(choice: object = None, language: str = "opencl") -> Device:
     """The device with this index, part of a name, or pyopencl object; by default, a GPU."""
-    first, *others = select_several(choice)
+    first, *others = select_several(choice, language)
     if others and choice is not None:
         raise InputError(f"{choice!r} names several devices, and only `tune` takes more than one")
     return first
 
 
-def select_several(choice: object = None) -> list[Device]:
+def select_several(choice: object = None, language: str = "opencl") -> list[Device]:
     """The devices of a list of choices, of text such as `0,1`, or of `all` or `all:A100`."""
-    found = devices()
-    if not found:
-        raise DeviceError(_NO_DEVICE)
-    choice = or_default(choice)
+    found, choice = devices_for(language), or_default(choice)
     if (narrowed := after_word("all", choice)) is not None:
         return every(narrowed, found)
     chosen = [max(_matches(part, found), key=_preference) for part in _parts(choice, found)]
@@ -110,6 +94,8 @@ def _preference(device: Device) -> tuple[bool, bool, int]:
 def _matching(choice: Any, found: list[Device]) -> list[Device]:
     if choice is None:
         return found
+    if isinstance(choice, Device) and choice.language != found[0].language:
+        return [device for device in found if device.name == choice.name]
     if isinstance(choice, Device):
         return [device for device in found if device.index == choice.index]
     if isinstance(choice, str) or hasattr(choice, "__index__"):
@@ -121,46 +107,7 @@ def _matching(choice: Any, found: list[Device]) -> list[Device]:
         return by_name or [d for d in found if text == d.kind or text in d.platform.lower()]
     # A pyopencl queue has a device, and a context has several.
     wanted = getattr(choice, "device", None) or getattr(choice, "devices", [choice])[0]
-    return [
-        found[index]
-        for index, device in enumerate(opencl_devices())
-        if device is wanted or (type(device) is type(wanted) and device == wanted)
-    ]
-
-
-def opencl_devices() -> list[Any]:
-    import pyopencl as cl  # slow to import, and recordings do without it
-
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return []
-    found: list[Any] = []
-    for platform in platforms:
-        try:
-            found += platform.get_devices()
-        except cl.Error:
-            continue  # a driver that is installed without its hardware
-    return found
-
-
-def _describe(index: int, device: Any) -> Device:
-    import pyopencl as cl
-
-    kinds = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
-    return Device(
-        index=index,
-        name=device.name.strip(),
-        kind=next((kind for kind, bit in kinds.items() if device.type & bit), "other"),
-        platform=device.platform.name.strip(),
-        driver=device.driver_version.strip(),
-        compute_units=device.max_compute_units,
-        max_work_group=device.max_work_group_size,
-        max_work_items=tuple(device.max_work_item_sizes),
-        local_memory=device.local_mem_size,
-        global_memory=device.global_mem_size,
-        max_allocation=device.max_mem_alloc_size,
-        fp16="cl_khr_fp16" in device.extensions,
-        fp64=bool(device.double_fp_config),
-        _shares_host_memory=bool(device.host_unified_memory),
-    )
+    for index, device in enumerate(opencl_devices.opencl_devices()):
+        if type(device) is type(wanted) and device == wanted:
+            return _matching(devices_for("opencl")[index], found)
+    return []

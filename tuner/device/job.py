@@ -7,7 +7,7 @@ import numpy as np
 
 from tunefork.tuner.arguments import Array, Output, Written, array_of
 from tunefork.tuner.device.data import call_reference
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.limits import narrow, require_support
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError

@@ -6,7 +6,7 @@ import numpy as np
 
 from tunefork.tuner import grid
 from tunefork.tuner.arguments import Array, Written, array_of
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import DeviceError, InputError
 from tunefork.tuner.formula import Formula
 from tunefork.tuner.planner import Planner

@@ -13,7 +13,8 @@ import numpy as np
 import pyopencl as cl
 
 from tunefork.tuner.arguments import Array
-from tunefork.tuner.device.discovery import Device, opencl_devices
+from tunefork.tuner.device.description import Device
+from tunefork.tuner.device.opencl_devices import opencl_devices
 from tunefork.tuner.device.runtime import Binary, Event, Kernel, Memory, Module, RuntimeFault
 from tunefork.tuner.errors import unknown
 from tunefork.tuner.plan import LocalBytes, Program
@@ -30,6 +31,8 @@ def _faults(doing: str = "") -> Iterator[None]:
 
 
 class OpenCLRuntime:
+    prelude = ""
+
     @_faults()
     def __init__(self, device: Device) -> None:
         self._limits = device
@@ -54,9 +57,9 @@ class OpenCLRuntime:
         if binary and binary.code:
             with _faults():
                 module = cl.Program(self._context, [self._device], [binary.code])
-                return module.build(_options(program))
+                return module.build(build_options(program))
         try:
-            return cl.Program(self._context, program.source).build(_options(program))
+            return cl.Program(self._context, program.source).build(build_options(program))
         except cl.Error as error:
             raise RuntimeFault(_compiler_messages(str(error))) from None
 
@@ -130,7 +133,7 @@ class OpenCLRuntime:
         cl.enqueue_fill_buffer(self._queue, memory, pattern, 0, nbytes)
 
 
-def _options(program: Program) -> list[str]:
+def build_options(program: Program) -> list[str]:
     return [*map(_as_one_word, program.options), "-cl-kernel-arg-info"]
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.worker import Cancelled, Worker
 from tunefork.tuner.errors import count_from_environment
 

@@ -121,7 +121,7 @@ class Rig:
             time_ms,
             cost=time_ms,
             samples=tuple(readings),
-            metrics=self._job.planner.rates(candidate.config, time_ms),
+            metrics=self._job.planner.rates(candidate.config, time_ms) | _resources(candidate),
             **_spent_on(candidate),
         )
 
@@ -161,8 +161,20 @@ class Rig:
 
 
 def failed(candidate: Candidate, failure: Failure) -> Measurement:
-    spent = _spent_on(candidate)
-    return Measurement(candidate.config, failure.status, message=failure.message, **spent)
+    return Measurement(
+        candidate.config,
+        failure.status,
+        message=failure.message,
+        metrics=_resources(candidate),
+        **_spent_on(candidate),
+    )
+
+
+def _resources(candidate: Candidate) -> dict[str, float]:
+    """The registers and spills of the hungriest launch, where the compiler tells."""
+    built = [step for step in candidate.plan if step.program in candidate.binaries]
+    told = [candidate.binaries[step.program].resources.get(step.kernel, {}) for step in built]
+    return {name: max(one.get(name, 0) for one in told) for used in told for name in used}
 
 
 def _spent_on(candidate: Candidate) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What differs between vendors. A runtime exists only inside a worker process."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tunefork.tuner.arguments import Array
@@ -23,8 +23,12 @@ class Binary:
 
     code: bytes | None
     """None where loading the source again, through the driver's cache, is quicker."""
-    signatures: dict[str, list[tuple[str, str]]]
+    signatures: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     """By kernel, each argument's name and declared type, where the driver tells."""
+    resources: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By kernel, its `registers` and `spill_bytes`, where the compiler tells."""
+    mangled: dict[str, str] = field(default_factory=dict)
+    """The name in `code` of each of the program's symbols."""
 
 
 class Runtime(Protocol):
@@ -34,6 +38,8 @@ class Runtime(Protocol):
     """A view starts at a multiple of this many bytes."""
     cache_bytes: int
     """Writing this much evicts everything from the device's caches."""
+    prelude: str
+    """What must go before the bench's own kernels, which are in OpenCL C."""
 
     def compile(self, program: Program) -> Binary: ...
 
@@ -47,7 +53,7 @@ class Runtime(Protocol):
         global_size: tuple[int, ...],
         local_size: tuple[int, ...] | None,
     ) -> Kernel:
-        """A kernel ready to launch. Each argument is `Memory`, `LocalBytes` or a scalar's bytes."""
+        """A kernel ready to launch. The arguments are a plan's, with `Memory` for each slot."""
 
     def launch(self, kernel: Kernel) -> Event: ...
 

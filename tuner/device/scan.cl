@@ -36,5 +36,7 @@ DOUBT(doubt_float32, float, float, LOAD)
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#if defined(cl_khr_fp64) || defined(__CUDACC__)
 DOUBT(doubt_float64, double, double, LOAD)
 #endif

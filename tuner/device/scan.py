@@ -48,7 +48,7 @@ class Scanner:
 
     @cached_property
     def _module(self) -> Module:
-        source = files(__package__).joinpath("scan.cl").read_text("utf-8")
+        source = self._runtime.prelude + files(__package__).joinpath("scan.cl").read_text("utf-8")
         return self._runtime.load(Program(source, (f"-DSPAN={_SPAN}",)), None)
 
     @cached_property

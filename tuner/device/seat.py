@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tunefork.tuner.device.backend import DeviceBackend
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.final import rejections

@@ -25,7 +25,8 @@ def serve(connection: "Connection[object, tuple[str, tuple[object, ...]]]") -> N
         try:
             connection.send((Reply.DONE, getattr(bench, method)(*arguments)))
         except RuntimeFault as fault:
-            connection.send((Reply.REFUSED if bench.healthy() else Reply.BROKEN, str(fault)))
+            usable = method == "compile" or bench.healthy()
+            connection.send((Reply.REFUSED if usable else Reply.BROKEN, str(fault)))
 
 
 if __name__ == "__main__":

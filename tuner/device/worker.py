@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from tunefork.tuner.device.data import BufferData
-from tunefork.tuner.device.discovery import Device
+from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.timing import TimeLimit
 from tunefork.tuner.device.workshop import Process, Workshop, signal_group
 from tunefork.tuner.errors import DeviceError

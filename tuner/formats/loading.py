@@ -140,8 +140,11 @@ def _recognise(data: bytes, name: str) -> list[Result]:
             return [t4.read(document, name)]
         case {"format": "tunefork-comparison"}:
             raise InputError("it is a comparison; `tunefork compare --add-to` shows or extends it")
-        case {"KernelSpecification": _}:
-            raise InputError("it is a T1 file, which describes a problem and holds no measurements")
+        case {"KernelSpecification": _} | {"ConfigurationSpace": _}:
+            raise InputError(
+                "it is a T1 file, which describes a problem and holds no measurements; open it "
+                "with tunefork.T1File, or give it to `tunefork tune` or `tunefork show`"
+            )
     raise InputError(
         "it is JSON, but no tunefork result or journal, Kernel Tuner cache, T4, KTT or CLBlast "
         "file: its top level has no 'cache', 'results' or 'Results'"

@@ -1,0 +1,28 @@
+"""What is known of a device without opening it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device and its limits. Memory is in bytes."""
+
+    index: int
+    """Counted from 0 in each language."""
+    name: str
+    kind: str
+    """`gpu`, `cpu` or `other`."""
+    platform: str
+    driver: str
+    compute_units: int
+    max_work_group: int
+    max_work_items: tuple[int, ...]
+    local_memory: int
+    global_memory: int
+    max_allocation: int
+    fp16: bool
+    fp64: bool
+    language: str = "opencl"
+    """`opencl` or `cuda`. An NVIDIA GPU is a device in each."""
+    _shares_host_memory: bool = field(default=False, repr=False)
+    _architecture: str = field(default="", repr=False)
