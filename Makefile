@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Every worker process would compile its modules anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all test-wheel lint setup
 
@@ -28,6 +30,8 @@ setup: .venv/has-tunefork
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tunefork needs Python 3.11 or later; choose one with make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable .
+	@# Quicker than pip's own compiling, which takes one core and the packages' tests too.
+	-@$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib
 	@touch $@
 
 .venv/has-tools: .venv/has-tunefork

@@ -82,7 +82,12 @@ def test_devices_and_kernels_are_listed():
 
 
 @pytest.mark.parametrize(
-    "example", sorted(Path(__file__).parent.parent.glob("examples/*.py")), ids=lambda p: p.name
+    "example",
+    [
+        # `make test-wheel` runs saxpy.
+        pytest.param(path, id=path.name, marks=[pytest.mark.sweep] * (path.stem == "saxpy"))
+        for path in sorted(Path(__file__).parent.parent.glob("examples/*.py"))
+    ],
 )
 def test_the_examples_run(example, tmp_path):
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, cwd=tmp_path)

@@ -132,10 +132,17 @@ def a_final_outlives_a_node(device, fuse, raylets):
 
 
 def losing_the_last_node_keeps_what_was_measured(device, kill):
-    problem = doubling(values=range(50))
+    problem, heard = doubling(values=range(50)), []
+
+    def kill_after_one(measurement):
+        heard.append(measurement.status)
+        if len(heard) == 1:
+            kill()
+
     with pytest.raises(TuningError, match="every device is lost") as caught:
-        quickly(problem, device=device, journal="last", batch=1, callback=lambda _: kill())
-    assert statuses(caught.value.result) == statuses(tunefork.load("last")) == ["ok"]
+        quickly(problem, device=device, journal="last", batch=1, callback=kill_after_one)
+    assert statuses(caught.value.result) == statuses(tunefork.load("last")) == heard
+    assert set(heard) == {"ok"}
 
     with pytest.raises(TuningError, match=r"has a device|there is no device"):
         quickly(problem, device=device)

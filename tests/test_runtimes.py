@@ -67,12 +67,12 @@ def test_the_scan_on_the_device_sees_the_last_element(quickly, dtype, c_type, sp
 
 def test_each_fault_has_its_own_status_and_costs_no_other_configuration(quickly, monkeypatch):
     monkeypatch.setenv("TUNEFORK_COMPILERS", "2")
-    faults = [1, 0, 2, 0, 3, 0, 4, 0, 5, 0]
+    faults, before = [1, 0, 2, 0, 3, 0, 4, 0, 5, 0], set(psutil.Process().children())
     result = quickly(faulty_problem(faults), timeout=6)
     assert statuses(result) == [FAULTS[fault][1] for fault in faults]
     assert "took over 6 s" in result.measurements[0].message
     assert "does not compile" in result.measurements[6].message
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= before
 
 
 def test_in_place_data_is_restored_for_each_launch_and_never_changed(quickly):

@@ -12,7 +12,7 @@ from small_problems import doubling, quickly, statuses
 
 import tunefork
 from tunefork import TuningError
-from tunefork.tuner.device import timing
+from tunefork.tuner.device import examiner, timing
 from tunefork.tuner.problem import RUNTIMES
 
 HANG = "while (((volatile __global float*)x)[0] > 0) y[i] += 1;"
@@ -76,6 +76,9 @@ def test_the_default_limit_starts_generous_and_follows_the_times_seen():
 
 def test_a_hang_is_cut_off_with_no_timeout_given(monkeypatch):
     monkeypatch.setattr(timing.TimeLimit, "OPENING_SECONDS", 1)
+    monkeypatch.setattr(
+        examiner, "TimeLimit", lambda step, fixed, floor: timing.TimeLimit(step, fixed, floor / 2.5)
+    )
     result = quickly(doubling(f"if (P) {HANG} y[i] = 2 * x[i];", range(2)))
     assert statuses(result) == ["ok", "timeout"]
 
