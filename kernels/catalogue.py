@@ -11,6 +11,7 @@ from tunefork.kernels import (
     matrix_copy,
     matrix_product,
     matrix_product_direct,
+    matrix_product_spaces,
     matrix_vector,
     outer_product,
     padding,
@@ -104,8 +105,8 @@ FAMILIES = {
     "padtranspose": _with_one_space(padding.padtranspose, padding.PADTRANSPOSE_RULES, _MN, _ANY),
     "gemm": Family(
         matrix_product.gemm,
-        matrix_product.SPACES,
-        matrix_product.RULES,
+        matrix_product_spaces.SPACES,
+        matrix_product_spaces.RULES,
         (("k", "m"), ("k", "n"), _MN),
     ),
     "gemm_direct": Family(

@@ -7,7 +7,6 @@ import numpy as np
 from tunefork.kernels.matrix_product_spaces import (
     LOCAL_NUMBERS,
     PLAIN,
-    RULES,
     SPACES,
     for_precision,
     for_size,
@@ -18,8 +17,6 @@ from tunefork.kernels.sizes import require_room, whole_tiles
 from tunefork.tuner.arguments import Array
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.problem import Problem
-
-__all__ = ["RULES", "SPACES", "gemm"]
 
 
 def gemm(

@@ -73,12 +73,13 @@ _CLBLAST_NAMES = {
     **{"XgemvFast": "gemv_fast", "XgemvFastRot": "gemv_fast_rot"},
     **{"Xgemm": "gemm", "XgemmDirect": "gemm_direct"},
 }
+_ALIASES = {theirs.lower(): ours for theirs, ours in _CLBLAST_NAMES.items()}
 NAMES = [*dict.fromkeys([*FAMILIES, *VARIANTS, *_CLBLAST_NAMES])]
 
 
 def variants_named(name: str) -> list[Variant]:
     """By our name or CLBlast's, whose others (`Copy`, `Pad`, ...) differ from ours only in case."""
-    ours = _CLBLAST_NAMES.get(name.capitalize() if name.islower() else name, name).lower()
+    ours = _ALIASES.get(name.lower(), name.lower())
     return _BY_FAMILY.get(ours) or ([VARIANTS[ours]] if ours in VARIANTS else [])
 
 

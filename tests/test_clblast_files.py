@@ -8,8 +8,8 @@ import pytest
 
 import tunefork
 from tunefork import Measurement, Result, Space, TuningError
-from tunefork.clblast import KERNELS
 from tunefork.clblast.export import has_standard_sizes, tuner_files
+from tunefork.clblast.table import KERNELS
 from tunefork.cli import main
 from tunefork.tuner.formats.clblast import family_of, kernel_of
 from tunefork.tuner.measurement import Status
@@ -44,7 +44,7 @@ def test_a_real_file_is_a_recording():
     assert recording.name == "clblast:Xger"
     assert [recording.details[key] for key in ("m", "n", "precision")] == [512, 512, "float32"]
     assert [m.time_ms for m in recording.measurements] == [entry["time"] for entry in entries]
-    assert all(config in KERNELS["Xger"].space() for config in recording.space)
+    assert all(config in KERNELS["Xger"].space for config in recording.space)
     replayed = tunefork.tune(recording, searcher="full")
     assert replayed.best.time_ms == min(entry["time"] for entry in entries)
 
@@ -72,7 +72,7 @@ def test_a_damaged_file_is_refused_with_its_cause(tmp_path, old, new, message):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_every_kernel_is_written_as_the_database_script_needs(kernel, tmp_path):
-    space = KERNELS[kernel].space()
+    space = KERNELS[kernel].space
     result = result_of(kernel, [timed(space[0], 2.0), timed(space[-1], 1.0)], "complex128")
     assert has_standard_sizes(result)
     winner = {}
@@ -89,7 +89,7 @@ def test_every_kernel_is_written_as_the_database_script_needs(kernel, tmp_path):
 
 
 def test_a_lucky_time_that_lost_the_final_does_not_reach_clblast():
-    lucky, winner, rival, wrong = (KERNELS["Xaxpy"].space()[i] for i in range(4))
+    lucky, winner, rival, wrong = (KERNELS["Xaxpy"].space[i] for i in range(4))
     measurements = [timed(lucky, 1.0), timed(winner, 0.8), timed(rival, 0.9)]
     measurements.append(Measurement(wrong, Status.WRONG_RESULT))
     result = result_of("Xaxpy", measurements, finalists=[timed(winner, 1.1), timed(rival, 1.2)])
@@ -99,7 +99,7 @@ def test_a_lucky_time_that_lost_the_final_does_not_reach_clblast():
 
 
 def test_what_is_not_clblasts_is_never_passed_off_as_it(tmp_path, capsys):
-    result = result_of("Xaxpy", [timed(KERNELS["Xaxpy"].space()[0], 1.0)])
+    result = result_of("Xaxpy", [timed(KERNELS["Xaxpy"].space[0], 1.0)])
     for changed, message in [
         (replace(result, name="axpy"), "axpy is not a kernel of CLBlast"),
         (replace(result, name="Xaxpy"), "Xaxpy is not a kernel of CLBlast"),

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stored_winners import database, won  # noqa: F401
 
 import tunefork
 from tunefork import Space, TuningError, clblast
-from tunefork.clblast import KERNELS, library, workloads
+from tunefork.clblast import library, workloads
 from tunefork.clblast.export import tuner_files
 from tunefork.clblast.operands import RoutineOperands
+from tunefork.clblast.table import KERNELS
 from tunefork.cli import main
 from tunefork.cli.library import Choice
 from tunefork.tuner.device.discovery import select
@@ -66,7 +68,7 @@ def test_the_kernels_are_listed_without_the_library(monkeypatch, tmp_path, capsy
 
 
 def test_the_first_form_has_as_many_sets_as_clblasts_tuner_finds():
-    assert len(KERNELS["Xgemm"].space().where("GEMMK == 0 and KWI == 2")) == 120_800
+    assert len(KERNELS["Xgemm"].space.where("GEMMK == 0 and KWI == 2")) == 120_800
 
 
 def test_a_product_computed_in_halves_passes_unless_it_drops_a_term():
@@ -88,7 +90,7 @@ def test_a_product_computed_in_halves_passes_unless_it_drops_a_term():
 @pytest.mark.parametrize(
     ("kernel", "choice", "message"),
     [
-        ("clblast:xgemm", {}, "did you mean 'Xgemm'"),
+        ("clblast:Xgemmm", {}, "did you mean 'clblast:Xgemm'"),
         ("clblast:Xaxpy", {"sizes": {"space": 4}}, "unknown size 'space'"),
         ("clblast:Xaxpy", {"sizes": {"n": 0}}, "n must be a whole number"),
         ("clblast:Xgemm", {"sizes": {"m": 1 << 40}}, "too large"),
@@ -108,10 +110,25 @@ def test_what_cannot_work_is_refused_before_anything_starts(kernel, choice, mess
 
 @needs_clblast
 def test_parameters_for_other_kernels_are_checked_and_passed_on():
-    direct = KERNELS["XgemmDirect"].space()[-1]
+    direct = KERNELS["XgemmDirect"].space[-1]
     assert '"WGD":64' in small("GemmRoutine", others={"XgemmDirect": direct}).source
     with pytest.raises(TuningError, match="WGD=7"):
         small("GemmRoutine", others={"XgemmDirect": direct | {"WGD": 7}})
+
+
+@needs_clblast
+def test_the_command_line_tunes_the_switch_between_the_stored_gemm_kernels():
+    def switch():
+        return Choice({"n": 128}, None, None, None).problem("clblast:GemmRoutine", None)
+
+    won(switch(), {"XGEMM_MIN_INDIRECT_SIZE": 64}, 1, select())
+    direct = small("XgemmDirect")
+    won(direct, direct.space.where("WGD == 32")[0], device=select())
+    assert '"WGD":32' in switch().source
+    # The time with CLBlast's own parameters is lower, but says nothing about these.
+    won(switch(), {"XGEMM_MIN_INDIRECT_SIZE": 192}, 2, select())
+    stored = tunefork.retrieve_parameters("clblast:GemmRoutine", "float32")
+    assert stored == {"XGEMM_MIN_INDIRECT_SIZE": 192}
 
 
 @needs_clblast

@@ -10,9 +10,8 @@ import pytest
 from stored_winners import CARD, SCALE, SMALL, database, result_of, scaling, won  # noqa: F401
 
 import tunefork
-from tunefork import TuningError, kernels, override_parameters, retrieve_parameters
+from tunefork import Launch, Problem, TuningError, kernels, override_parameters, retrieve_parameters
 from tunefork.database import exchange, storage, store_winner
-from tunefork.database.naming import subjects_of
 from tunefork.database.selection import checked, is_outdated
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.tuner.device import discovery
@@ -131,6 +130,28 @@ def test_an_edited_source_gets_no_old_winner(tmp_path):
     assert found("scale", "single", size=256) == (C, "this size")
 
 
+def test_a_winner_is_kept_beside_a_faster_one_that_its_space_lacks():
+    narrowed = replace(scaling(), space=scaling().space.where("WPT != 2"))
+    won(scaling(), B, 1)
+    won(narrowed, A, 2)
+    assert found(narrowed) == (A, "this size")
+    assert found(scaling()) == found("scale", 32, size=256) == (B, "this size")
+
+
+def test_a_name_means_the_last_of_the_workloads_at_a_size():
+    won(scaling(defines={"PASSES": 1}), A, 1)
+    won(scaling(defines={"PASSES": 9}), B, 9)
+    assert found("scale", 32, size=256)[0] == B
+
+
+def test_a_size_by_name_is_never_misread():
+    won(scaling(details={"width": 64, "height": 4}), A, 1)
+    won(scaling(details={"width": 4, "height": 64}), B, 2)
+    assert found("scale", 32, size={"width": np.int64(5), "height": np.int64(60)})[0] == B
+    with pytest.raises(TuningError, match="height, width by name"):
+        found("scale", 32, size=(4, 64))
+
+
 def test_generated_source_is_compared_for_the_winner():
     def generated(unrolled):
         return scaling(source=lambda WPT: SCALE + (unrolled if WPT == 2 else ""))
@@ -145,6 +166,7 @@ def test_a_kernel_of_ones_own_may_have_a_built_in_name():
     won(scaling(name="copy"), B)
     assert found(scaling(name="copy"))[0] == found("own:copy", 32)[0] == B
     assert found("copy", 32)[1] == "default"
+    assert "own:copy" in found("copy", 32)[0].explanation
 
 
 def test_a_cuda_kernel_is_looked_up_on_the_cuda_side_of_its_card(monkeypatch):
@@ -154,6 +176,10 @@ def test_a_cuda_kernel_is_looked_up_on_the_cuda_side_of_its_card(monkeypatch):
     for device in None, CARD:
         assert found(scaling(language="cuda"), device=device) == (B, "this size")
         assert found("scale", 32, device, size=256) == (B, "this size")
+    won(scaling(), A)
+    assert found("scale", 32, card)[0] == B
+    won(scaling(language="cuda"), C, 0.5, device=card)
+    assert found("scale", 32, CARD)[0] == A
 
 
 def test_gemv_merges_its_variants():
@@ -171,6 +197,10 @@ def test_clblasts_kernels_never_mix_with_ours():
     override_parameters("clblast:Xaxpy", 32, axpy(256), CARD, store=True)
     assert found("clblast:Xaxpy", 32)[0] == axpy(256)
     assert found("Xaxpy", 32)[0] == axpy(128)
+    mine = scaling()
+    launches = [Launch("scale", mine.arguments, 256)]
+    won(Problem(SCALE, "clblast:Xaxpy", mine.space, launches=launches), A)
+    assert found("own:clblast:Xaxpy", 32)[0] == A
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -188,6 +218,7 @@ def test_precisions_and_names_as_people_write_them():
     won(kernels.axpy(8, 3232), axpy(256))
     for single in "float32", np.float32, np.dtype("f4"), "single", "Single", "FP32", 32, "32":
         assert found("Xaxpy", single)[0] == axpy(128)
+    assert found("xgemmdirect", 32) == found("XGEMMDIRECT", 32) == found("gemm_direct", 32)
     for complex_single in 3232, np.complex64, "complex single", "ComplexSingle":
         assert found("AXPY", complex_single)[0] == axpy(256)
     parameters = found("Padtranspose", "half")[0]
@@ -200,7 +231,7 @@ def test_precisions_and_names_as_people_write_them():
         ("gemmm", 32, None, "did you mean 'gemm'"),
         ("clblast:Xgemmm", 32, None, "did you mean 'clblast:Xgemm'"),
         ("gemm", float, None, "unknown precision"),
-        ("gemm", None, None, "unknown precision"),
+        ("gemm", None, None, "gemm needs a precision"),
         ("gemm", 32, (64, 64), "m, n, k"),
         ("gemm", 32, {"q": 64}, "unknown size"),
         ("axpy", 32, 0, "whole number"),
@@ -226,13 +257,16 @@ def test_shipped_winners_are_one_more_layer(monkeypatch):
     assert found("axpy", 32)[0] == axpy(512)
 
 
-def test_the_shipped_winners_are_of_todays_sources():
+def test_the_shipped_winners_are_of_todays_sources_and_serve_a_like_device(monkeypatch):
     won(kernels.axpy(8), axpy(128))
     (entry,) = storage.entries()
     assert not is_outdated(entry)
     assert is_outdated(msgspec.structs.replace(entry, source="0" * 16))
-    for entry in exchange.read(exchange.SHIPPED):
+    shipped = exchange.read(exchange.SHIPPED)
+    monkeypatch.setattr(exchange, "shipped", lambda: shipped)
+    sibling = replace(CARD, name="NVIDIA H100 80GB HBM3", platform="NVIDIA CUDA")
+    for entry in shipped:
         assert not is_outdated(entry), f"tune {entry.kernel} again: benchmarks/shipped_winners.py"
         assert checked(entry) == entry
-        (subject,) = subjects_of(entry.kernel, entry.precision, entry.size)
-        subject.require_fit(entry.parameters, CARD)
+        given = found(entry.kernel, entry.precision, sibling, size=entry.size)
+        assert given == (entry.parameters, "like device")

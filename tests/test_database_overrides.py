@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from stored_winners import CARD, SMALL, database, scaling, won  # noqa: F401
+from stored_winners import CARD, SCALE, SMALL, database, scaling, won  # noqa: F401
 
 from tunefork import TuningError, kernels, override_parameters, retrieve_parameters
 from tunefork.database import storage
@@ -98,6 +98,24 @@ def test_an_override_holds_where_it_fits_and_only_there():
     assert "MWG = 64 must divide m=32" in retrieved("gemm", size=32).explanation
     assert retrieve_parameters("gemm", 32, SMALL).origin == "default"
     assert retrieve_parameters("gemm", 64, CARD).origin == "default"
+
+
+def test_a_set_for_clblast_must_fit_the_device_too():
+    with pytest.raises(TuningError, match="work-group of 2048"):
+        override_parameters("clblast:Xaxpy", 32, {"WGS": 2048, "WPT": 1, "VW": 1}, CARD)
+    tile = {"TRA_DIM": 16, "TRA_WPT": 8, "TRA_PAD": 0, "TRA_SHUFFLE": 0}
+    with pytest.raises(TuningError, match="65,536 bytes of local memory"):
+        override_parameters("clblast:Transpose", 32, tile, CARD)
+
+
+@pytest.mark.parametrize("store", [False, True])
+def test_two_kernels_of_one_name_each_keep_their_override(store):
+    first, second = scaling(), scaling(source=SCALE + "// another")
+    for problem, size in (first, 16), (second, 32):
+        override_parameters(problem, 32, {"WGS": size, "WPT": 1}, CARD, store=store)
+    assert [retrieved(kernel)["WGS"] for kernel in (first, second, "scale")] == [16, 32, 32]
+    override_parameters(second, 32, None, CARD, store=store)
+    assert retrieved(first)["WGS"] == 16
 
 
 def test_ones_own_kernel_is_checked_by_its_problem_or_its_name():

@@ -123,6 +123,7 @@ def test_mistakes_are_named_before_anything_is_built(queue, monkeypatch):
         ("gemm", [square] * 2, {}, "takes 3 arrays"),
         ("gemm", [square, square, wide], {}, r"array 3 of gemm must be float32 \(16, 16\)"),
         ("gemm", [square, square.T, square], {}, "column-major"),
+        ("gemm", [square] * 3, {}, "array 3 of gemm is written, so it cannot also be array 1"),
         ("gemm", [x, x, x], {}, "cannot tell m, n, k"),
         ("gemm", [square] * 3, {"alfa": 1}, "did you mean 'alpha'"),
         ("axpy", [x, doubles], {}, "must be float32"),
@@ -139,6 +140,8 @@ def test_mistakes_are_named_before_anything_is_built(queue, monkeypatch):
             Launcher(kernel, queue, tune=True)(*arguments, **keywords)
     with pytest.raises(TuningError, match="did you mean 'budget'"):
         Launcher("gemm", queue, tune={"budgit": 1})
+    with pytest.raises(TuningError, match="unknown setting of tune 'store'"):
+        Launcher("gemm", queue, tune={"store": False})
 
 
 @pytest.mark.sweep

@@ -63,7 +63,7 @@ def _kernel_of(result: Result) -> str:
         )
     if (name := name.removeprefix(PREFIX)) not in KERNELS:
         raise InputError(f"only these of CLBlast's kernels can be exported: {', '.join(KERNELS)}")
-    given, known = result.space.parameters.keys(), KERNELS[name].space().parameters.keys()
+    given, known = result.space.parameters.keys(), KERNELS[name].space.parameters.keys()
     if not (given == known or (name == "Xdot" and given and given < known)):
         raise InputError(f"CLBlast's {name} has the parameters {', '.join(known)}, and no others")
     if result.details.get("precision") not in _CODES:

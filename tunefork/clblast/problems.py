@@ -9,7 +9,7 @@ import numpy as np
 from tunefork.clblast.library import SIGNATURES, argument_type, installed
 from tunefork.clblast.operands import Call, RoutineOperands
 from tunefork.clblast.recipe import Overrides, Recipe, Role
-from tunefork.clblast.table import IDLE, KERNELS, Kernel
+from tunefork.clblast.table import IDLE, KERNELS, Kernel, kernel_name
 from tunefork.kernels.sizes import whole_tiles
 from tunefork.tuner.arguments import Argument, Scalar, is_buffer
 from tunefork.tuner.errors import InputError, unknown
@@ -39,7 +39,7 @@ def problem(
     tunefork.tune(tunefork.clblast.problem("Xgemm", m=2048, n=2048, k=2048), seconds=60)
 
     Args:
-        kernel: One of `KERNELS`.
+        kernel: One of those that `tunefork kernels --clblast` lists.
         space: For Xgemm, "staged" or "registers" searches one of its two forms alone.
         others: By kernel, parameters that CLBlast gets meanwhile in place of its own, such as the
             winners of Xgemm and XgemmDirect while GemmRoutine is tuned.
@@ -56,7 +56,7 @@ def sized_problem(
     others: Mapping[str, Mapping[str, int]] | None = None,
 ) -> Problem:
     """As `problem`, for sizes whose names a user typed."""
-    name = _known_name(kernel)
+    name = kernel_name(kernel)
     entry, make = KERNELS[name], RoutineOperands(PREFIX + name, precision)
     for size in sizes.keys() - entry.sizes.keys():
         raise InputError(unknown("size", size, entry.sizes))
@@ -65,8 +65,8 @@ def sized_problem(
     timed = entry.workload(make, **sizes)
     alone = all(call.role is Role.KERNEL for call in timed.calls)
     idle = IDLE.get(entry.routine, {}) if alone else {}
-    overrides = idle | _checked(others or {}, precision) | entry.needs
-    parameters = list(entry.space(precision).parameters)
+    overrides = idle | _checked(others or {}) | entry.needs
+    parameters = list(entry.space.parameters)
     recipe = Recipe(library, entry.routine, kind.stored.name, name, parameters, overrides)
     checked = entry.cross_check(make).calls if entry.cross_check else []
     calls = [*timed.calls, *(replace(call, role=Role.CHECKED) for call in checked)]
@@ -82,16 +82,9 @@ def sized_problem(
     )
 
 
-def _known_name(kernel: object) -> str:
-    """The key in `KERNELS` of a name such as Xgemm or clblast:Xgemm."""
-    if (name := str(kernel).removeprefix(PREFIX)) not in KERNELS:
-        raise InputError(unknown("CLBlast kernel", name, KERNELS))
-    return name
-
-
 def _searched(name: str, part: str | None, sizes: Mapping[str, int]) -> Space:
     entry = KERNELS[name]
-    space = entry.space().where(entry.worth_trying(**sizes))
+    space = entry.space.where(entry.worth_trying(**sizes))
     if part is not None:
         if part not in entry.parts:
             raise InputError(unknown(f"space of {name}", part, entry.parts))
@@ -100,11 +93,11 @@ def _searched(name: str, part: str | None, sizes: Mapping[str, int]) -> Space:
     return whole_tiles(PREFIX + name, space, PREFIX + entry.instead, **sides)
 
 
-def _checked(others: Mapping[str, Mapping[str, int]], precision: Any) -> Overrides:
+def _checked(others: Mapping[str, Mapping[str, int]]) -> Overrides:
     """CLBlast itself takes any values, and ignores a name that it does not know."""
     overrides = {}
     for kernel, parameters in others.items():
-        KERNELS[name := _known_name(kernel)].space(precision).index(parameters)
+        KERNELS[name := kernel_name(kernel)].space.index(parameters)
         overrides[name] = {key: int(value) for key, value in parameters.items()}
     return overrides
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 from tunefork.clblast import spaces, workloads
 from tunefork.clblast.library import ROW_MAJOR
 from tunefork.clblast.operands import RoutineOperands, Workload
 from tunefork.clblast.recipe import Overrides
-from tunefork.kernels.precision import Precision
+from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formats.clblast import PREFIX
 from tunefork.tuner.space import Space
 
 
@@ -37,14 +37,18 @@ class Kernel:
     needs: Overrides = field(default_factory=dict)
     """What makes the routine choose this kernel."""
 
-    def space(self, precision: Any = "float32") -> Space:
-        """Every valid, complete set of parameters. A device's limits may rule some out."""
-        Precision.of(precision)
-        return self._space
-
     @cached_property
-    def _space(self) -> Space:
+    def space(self) -> Space:
+        """Every set that may be tried or stored. A device's limits may rule some out."""
         return self.make_space()
+
+
+def kernel_name(given: object) -> str:
+    """The key in `KERNELS` of a name such as Xgemm or clblast:xgemm."""
+    names = {name.lower(): name for name in KERNELS}
+    if (bare := str(given).lower().removeprefix(PREFIX)) not in names:
+        raise InputError(unknown("kernel", given, [PREFIX + name for name in KERNELS]))
+    return names[bare]
 
 
 def _switch_at(size: int) -> Overrides:

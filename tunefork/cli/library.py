@@ -1,5 +1,6 @@
 """Built-in and CLBlast kernels at the command line: which are meant, and tuning several."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,8 +11,10 @@ from rich import box
 from rich.table import Table
 
 from tunefork.clblast.problems import sized_problem
+from tunefork.clblast.table import kernel_name
 from tunefork.cli.common import results as out
 from tunefork.cli.report import summary
+from tunefork.database.lookup import NothingStored, retrieve_parameters
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.kernels.precision import Precision
 from tunefork.kernels.sizes import meant_for
@@ -24,6 +27,8 @@ from tunefork.tuner.formula import describe_config
 from tunefork.tuner.loop import StopReason
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.result import Result, Results
+
+logger = logging.getLogger(__name__)
 
 ALL = "all"
 
@@ -132,7 +137,8 @@ class Choice:
             raise InputError(f"{kernel} has no choice of variant")
         if precision == "float16" and not device.fp16:
             raise DeviceError(f"{device.name} has no half precision for CLBlast's float16")
-        return sized_problem(kernel, precision, self.sizes, self.space)
+        others = _stored_gemms(precision, device) if kernel_name(kernel) == "GemmRoutine" else {}
+        return sized_problem(kernel, precision, self.sizes, self.space, others)
 
     def _kernels(self, target: str) -> Iterator[tuple[str, str, "Choice"]]:
         for family, choice in self._shared_out() if target == ALL else [(target, self)]:
@@ -164,6 +170,19 @@ def default_journal(problem: Problem) -> Path:
     name = problem.name.replace(":", "-")
     stem = "-".join([name, *(f"{key}={value}" for key, value in problem.details.items())])
     return platformdirs.user_state_path("tunefork") / "journals" / f"{stem}.jsonl"
+
+
+def _stored_gemms(precision: str, device: Device) -> dict[str, Any]:
+    """Where CLBlast should switch between its two gemm kernels depends on their parameters."""
+    stored = {}
+    for kernel in f"{CLBLAST}Xgemm", f"{CLBLAST}XgemmDirect":
+        try:
+            stored[kernel] = retrieve_parameters(kernel, precision, device)
+        except NothingStored:
+            logger.info("%s: nothing is stored, so it has CLBlast's own parameters", kernel)
+        else:
+            logger.info("%s", stored[kernel].explanation)
+    return stored
 
 
 def _fault(result: Result, error: TuningError | None) -> TuningError | None:

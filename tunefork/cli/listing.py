@@ -91,12 +91,12 @@ def _built_in() -> list[_Listed]:
 
 
 def _of_clblast() -> list[_Listed]:
-    from tunefork.clblast import KERNELS
+    from tunefork.clblast.table import KERNELS
     from tunefork.tuner.formats.clblast import PREFIX
 
     listed = []
     for name, kernel in KERNELS.items():
-        parts = {part: len(kernel.space().where(rule)) for part, rule in kernel.parts.items()}
-        spaces = {"default": len(kernel.space()), **parts}
+        parts = {part: len(kernel.space.where(rule)) for part, rule in kernel.parts.items()}
+        spaces = {"default": len(kernel.space), **parts}
         listed.append(_Listed(PREFIX + name, kernel.summary, kernel.sizes, [], spaces))
     return listed

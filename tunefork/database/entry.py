@@ -25,7 +25,9 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     driver: str = ""
     size: Config = {}
     workload: str = ""
-    """For a user's problem, a hash of all else that makes its times differ from another's."""
+    """Unless it is built in, a hash of all else that makes its times differ from another's."""
+    space: str = ""
+    """For a user's problem, a hash of its space, which need not hold another space's winner."""
     cache: Literal["warm", "cold", ""] = ""
     parameters: Config
     time_ms: float | None = None
@@ -35,7 +37,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         for name, value in self.parameters.items():
             define_line(name, value)
         if self.time_ms is None:
-            if self.driver or self.size or self.workload or self.cache:
+            if self.driver or self.size or self.workload or self.space or self.cache:
                 raise ValueError(
                     "a winner needs its time_ms, and an override has no size or driver"
                 )
@@ -45,3 +47,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     @property
     def is_override(self) -> bool:
         return self.time_ms is None
+
+    @property
+    def language(self) -> str:
+        return "cuda" if self.platform == "CUDA" else "opencl"

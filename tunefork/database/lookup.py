@@ -11,7 +11,7 @@ from tunefork.database import exchange, memory, storage
 from tunefork.database.entry import Entry
 from tunefork.database.naming import device_of, subjects_of
 from tunefork.database.size import distance, volume
-from tunefork.database.subjects import Library, Subject
+from tunefork.database.subjects import OWN_PREFIX, BuiltIn, Library, Subject
 from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.formula import Config, Value, describe_config
@@ -67,8 +67,11 @@ def retrieve_parameters(
         size: Such as `{"m": 64, "n": 512}`, `(64, 512)`, or one number for every side. With none,
             the largest size that was tuned is taken.
     """
-    subjects = subjects_of(kernel, precision, size)
-    return as_parameters(find(subjects, device_of(device, subjects)))
+    subjects = subjects_of(kernel, precision, size, device)
+    parameters = as_parameters(find(subjects, device_of(device, subjects)))
+    if isinstance(subjects[0], BuiltIn) and storage.entries(own := f"{OWN_PREFIX}{kernel}"):
+        parameters.explanation += f"\nThis is the built-in kernel; for yours, ask for {own}"
+    return parameters
 
 
 def as_parameters(found: Sequence[Found]) -> Parameters:
@@ -104,17 +107,17 @@ def _first_choices(subject: Subject, device: Device) -> list[Found]:
         )
     raise NothingStored(
         f"nothing is stored for {where} that is valid for this source and size; tune it with "
-        "store=True, or give parameters to override_parameters"
+        "store=True and outputs that are checked, or give parameters to override_parameters"
     )
 
 
 def _usable(subject: Subject, device: Device) -> Iterator[Found]:
     passed_over = ""
     for rank, entry, whose in sorted(_candidates(subject, device), key=lambda each: each[0]):
+        if not subject.owns(entry):
+            continue
         try:
             config = subject.complete(entry.parameters)
-            if entry.source != subject.source(config):
-                continue
             subject.require_fit(config, device)
         except InputError as error:
             if entry.is_override:
@@ -145,9 +148,12 @@ def _candidates(subject: Subject, device: Device) -> Iterator[tuple[tuple[float,
         if (entry.kernel, entry.precision) == (subject.name, subject.precision)
         and (layer := _layer(entry, device, stored=whose != "this process's")) is not None
     ]
-    # Times with a cold cache and a warm one cannot be compared, so the user's last choice counts.
+    # Times of two workloads, or with a cold cache and a warm one, cannot be compared, so the
+    # user's last choice counts.
     timed = [e for _, e, whose in related if e.cache and whose == "the stored"]
-    cache = max(timed, key=lambda entry: entry.stored_at).cache if timed else "warm"
+    timed.sort(key=lambda entry: entry.stored_at)
+    cache = timed[-1].cache if timed else "warm"
+    recency = {entry.workload: turn for turn, entry in enumerate(timed) if entry.workload}
     for layer, entry, whose in related:
         if entry.time_ms is None:
             yield (layer, -entry.stored_at.timestamp()), entry, whose
@@ -157,6 +163,7 @@ def _candidates(subject: Subject, device: Device) -> Iterator[tuple[tuple[float,
             -volume(entry.size) if subject.size is None else distance(subject.size, entry.size),
             subject.workload not in (None, entry.workload),
             -SequenceMatcher(None, entry.device, device.name).ratio(),
+            -recency.get(entry.workload, 0),
             entry.cache != cache,
             entry.time_ms,
         )

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunefork.database import storage
+from tunefork.clblast.problems import CLBlastProblem
+from tunefork.clblast.table import kernel_name
+from tunefork.database import memory, storage
 from tunefork.database.entry import Entry
 from tunefork.database.size import is_extent, named_size, size_in
-from tunefork.database.subjects import LIBRARY_PREFIX, BuiltIn, Library, Named, Own, Subject
+from tunefork.database.subjects import BuiltIn, Library, Named, Own, Subject
 from tunefork.kernels.precision import Precision, precision_name
 from tunefork.kernels.variants import NAMES, Variant, variant_of, variants_named
 from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.discovery import select
 from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formats.clblast import PREFIX
 from tunefork.tuner.formula import Config
 from tunefork.tuner.problem import Problem
 
@@ -24,7 +27,9 @@ def device_of(choice: object, subjects: Sequence[Subject]) -> Device:
     return select(choice, language)
 
 
-def subjects_of(kernel: str | Problem, precision: Any, size: Any = None) -> Sequence[Subject]:
+def subjects_of(
+    kernel: str | Problem, precision: Any, size: Any = None, device: object = None
+) -> Sequence[Subject]:
     """One subject, or gemv's three."""
     if isinstance(kernel, Problem):
         subject = subject_of(kernel)
@@ -37,18 +42,20 @@ def subjects_of(kernel: str | Problem, precision: Any, size: Any = None) -> Sequ
         return [subject for problem in kernel for subject in subjects_of(problem, precision, size)]
     if not isinstance(kernel, str):
         raise InputError(f"a kernel is a name or a Problem, not {kernel!r:.60}")
-    if kernel.lower().startswith(LIBRARY_PREFIX):
-        stored = storage.entries(name := library_name(kernel))
-        return [_library(name, precision, like_stored(size, stored))]
+    if precision is None:
+        raise InputError(f"{kernel} needs a precision, such as 'float32'")
+    if kernel.lower().startswith(PREFIX):
+        stored = storage.entries(PREFIX + (name := kernel_name(kernel)))
+        return [Library(name, Precision.of(precision).stored.name, like_stored(size, stored))]
     if variants := variants_named(kernel):
         return [_built_in(variant, precision, size) for variant in variants]
-    return [_named(kernel, precision, size)]
+    return [_named(kernel, precision, size, device)]
 
 
 def subject_of(problem: Problem) -> Subject:
-    if problem.name.startswith(LIBRARY_PREFIX):
-        size = size_in(problem.details)
-        return _library(library_name(problem.name), problem.details.get("precision"), size)
+    if isinstance(problem, CLBlastProblem):
+        precision, size = str(problem.details["precision"]), size_in(problem.details)
+        return Library(kernel_name(problem.name), precision, size, problem.source)
     if variant := variant_of(problem):
         size = {name: problem.details[name] for name in variant.family.settings}
         return _built_in(variant, problem.details["precision"], size)
@@ -57,26 +64,9 @@ def subject_of(problem: Problem) -> Subject:
 
 def stored_names(kernel: str) -> list[str]:
     """What the entries of this kernel are filed under."""
-    if kernel.lower().startswith(LIBRARY_PREFIX):
-        return [library_name(kernel)]
+    if kernel.lower().startswith(PREFIX):
+        return [PREFIX + kernel_name(kernel)]
     return [variant.name for variant in variants_named(kernel)] or [kernel]
-
-
-def library_name(given: str) -> str:
-    from tunefork.clblast import KERNELS
-
-    names = {f"{LIBRARY_PREFIX}{name}".lower(): f"{LIBRARY_PREFIX}{name}" for name in KERNELS}
-    if given.lower() not in names:
-        raise InputError(unknown("kernel", given, names.values()))
-    return names[given.lower()]
-
-
-def _library(name: str, precision: Any, size: Config | None) -> Library:
-    from tunefork.clblast import KERNELS
-
-    precision = Precision.of(precision).stored.name
-    space = KERNELS[name.removeprefix(LIBRARY_PREFIX)].space(precision)
-    return Library(name, precision, size, space)
 
 
 def _built_in(variant: Variant, precision: Any, size: Any) -> BuiltIn:
@@ -86,8 +76,10 @@ def _built_in(variant: Variant, precision: Any, size: Any) -> BuiltIn:
     return BuiltIn(variant, Precision.of(precision).stored.name, settings)
 
 
-def _named(kernel: str, precision: Any, size: Any) -> Named:
-    if not (stored := storage.entries(kernel) if kernel else []):
+def _named(kernel: str, precision: Any, size: Any, device: object) -> Named:
+    if not (
+        stored := [e for e in [*storage.entries(kernel), *memory.overrides()] if e.kernel == kernel]
+    ):
         known = dict.fromkeys([*NAMES, *(entry.kernel for entry in storage.entries())])
         raise InputError(
             f"{unknown('kernel', kernel, known)}. A kernel of your own is known by name once "
@@ -96,6 +88,10 @@ def _named(kernel: str, precision: Any, size: Any) -> Named:
     if not (matching := [e for e in stored if e.precision == precision_name(precision)]):
         precisions = ", ".join(sorted({entry.precision for entry in stored}))
         raise InputError(f"{kernel} is stored in {precisions}, and not in {precision}")
+    # A kernel may exist in both languages. A device tells which is meant, unless it is only named.
+    if not (device is None or isinstance(device, str | int)):
+        language = device.language if isinstance(device, Device) else "opencl"
+        matching = [entry for entry in matching if entry.language == language] or matching
     return Named(matching, like_stored(size, matching))
 
 
@@ -105,5 +101,7 @@ def like_stored(size: Any, stored: Sequence[Entry]) -> Config | None:
     if size is None or not known:
         return None
     extents = [name for name, value in known.items() if is_extent(value) and name != "elements"]
-    sides = [name for name in "mnk" if name in extents] or extents or ["elements"]
-    return named_size(size, sides, list(known))
+    sides = [name for name in "mnk" if name in extents]
+    if not sides and len(extents) > 1 and isinstance(size, list | tuple):
+        raise InputError(f"give the sizes {', '.join(extents)} by name, since they have no order")
+    return named_size(size, sides or extents or ["elements"], list(known))

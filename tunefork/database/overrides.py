@@ -36,7 +36,7 @@ def override_parameters(
             for a built-in kernel. None takes the override back.
         store: Keep it in the database, for other processes too.
     """
-    subjects = subjects_of(kernel, precision)
+    subjects = subjects_of(kernel, precision, device=device)
     chosen, entries, now = device_of(device, subjects), [], datetime.now(UTC)
     if parameters is not None:
         configs = _checked(subjects, parameters, chosen)
@@ -45,8 +45,7 @@ def override_parameters(
 
     def is_replaced(entry: Entry) -> bool:
         here = (entry.device, entry.platform) == (chosen.name, chosen.platform)
-        meant = any((entry.kernel, entry.precision) == (s.name, s.precision) for s in subjects)
-        return entry.is_override and here and meant
+        return entry.is_override and here and any(subject.owns(entry) for subject in subjects)
 
     if store and entries:
         storage.add(entries, subjects[0].packed_space())

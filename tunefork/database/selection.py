@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from tunefork.database.entry import Entry
 from tunefork.database.naming import like_stored, stored_names, subjects_of
 from tunefork.database.size import distance, volume
-from tunefork.database.subjects import LIBRARY_PREFIX, Subject
+from tunefork.database.subjects import Subject
 from tunefork.kernels.precision import precision_name
 from tunefork.kernels.variants import VARIANTS
 from tunefork.tuner.device.discovery import select
 from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.formats.clblast import PREFIX
 
 _KINDS = "gpu", "cpu", "other"
 
@@ -44,9 +45,7 @@ def of_size(entries: list[Entry], size: Any) -> list[Entry]:
 
 def is_outdated(entry: Entry) -> bool:
     """Whether it is of a built-in kernel whose source has changed since."""
-    if entry.kernel not in VARIANTS:
-        return False
-    return entry.source != _subject(entry.kernel, entry.precision).source(entry.parameters)
+    return entry.kernel in VARIANTS and not _subject(entry.kernel, entry.precision).owns(entry)
 
 
 def checked(entry: Entry) -> Entry:
@@ -59,7 +58,7 @@ def checked(entry: Entry) -> Entry:
     entry = replace(entry, precision=precision_name(entry.precision))
     if (names := stored_names(entry.kernel)) != [entry.kernel]:
         raise InputError(f"its kernel must be named {' or '.join(names)}")
-    is_known = entry.kernel in VARIANTS or entry.kernel.startswith(LIBRARY_PREFIX)
+    is_known = entry.kernel in VARIANTS or entry.kernel.startswith(PREFIX)
     if not is_known or is_outdated(entry):
         return entry
     complete = _subject(entry.kernel, entry.precision).complete(entry.parameters)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from tunefork.tuner.errors import InputError, require_count, unknown
@@ -41,7 +42,7 @@ def volume(size: Mapping[str, Value]) -> float:
 
 
 def is_extent(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
+    return isinstance(value, Real) and not isinstance(value, bool) and float(value) > 0
 
 
 def _apart(first: Any, second: Any) -> float:

@@ -25,17 +25,17 @@ _APPLICATION_ID = int.from_bytes(b"tfrk")
 _PATIENCE_SECONDS = 60
 _UNREADABLE = json.JSONDecodeError, msgspec.DecodeError, UnicodeDecodeError, zlib.error
 
-_KEY = "kernel, precision, source, device, platform, driver, size, workload, cache"
+_KEY = "kernel, precision, source, device, platform, driver, size, workload, space, cache"
 _COLUMNS = [*_KEY.split(", "), "kind", "parameters", "time_ms", "stored_at"]
 _SCHEMA = [
     f"""CREATE TABLE entries (
         kernel TEXT NOT NULL, precision TEXT NOT NULL, source TEXT NOT NULL,
         device TEXT NOT NULL, platform TEXT NOT NULL, driver TEXT NOT NULL,
-        size TEXT NOT NULL, workload TEXT NOT NULL, cache TEXT NOT NULL,
+        size TEXT NOT NULL, workload TEXT NOT NULL, space TEXT NOT NULL, cache TEXT NOT NULL,
         kind TEXT NOT NULL, parameters TEXT NOT NULL, time_ms REAL, stored_at TEXT NOT NULL,
         PRIMARY KEY ({_KEY}))""",
     """CREATE TABLE spaces (
-        kernel TEXT NOT NULL, precision TEXT NOT NULL, source TEXT NOT NULL, space BLOB NOT NULL,
+        kernel TEXT NOT NULL, precision TEXT NOT NULL, source TEXT NOT NULL, packed BLOB NOT NULL,
         PRIMARY KEY (kernel, precision))""",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
@@ -62,16 +62,16 @@ def entries(kernel: str | None = None) -> list[Entry]:
 
 
 def space_of(kernel: str, precision: str, source: str) -> ValidSets | None:
-    query = "SELECT space FROM spaces WHERE kernel = ? AND precision = ? AND source = ?"
+    query = "SELECT packed FROM spaces WHERE kernel = ? AND precision = ? AND source = ?"
     with _reading() as connection:
         row = connection and connection.execute(query, [kernel, precision, source]).fetchone()
         return ValidSets.unpack(row[0]) if row else None
 
 
-def add(new: Iterable[Entry], space: bytes | None = None) -> int:
+def add(new: Iterable[Entry], packed: bytes | None = None) -> int:
     """Store all or none, and count those that were not beaten by what was there.
 
-    `space` is that of their kernel, for when it is later known only by name.
+    `packed` is the space of their kernel, for when it is later known only by name.
     """
     kept = 0
     with _writing() as connection:
@@ -81,10 +81,10 @@ def add(new: Iterable[Entry], space: bytes | None = None) -> int:
             connection.execute(
                 f"UPDATE entries SET stored_at = max(stored_at, :stored_at) WHERE {_SAME_KEY}", row
             )
-            if space:
+            if packed:
                 connection.execute(
-                    "REPLACE INTO spaces VALUES (:kernel, :precision, :source, :space)",
-                    row | {"space": space},
+                    "REPLACE INTO spaces VALUES (:kernel, :precision, :source, :packed)",
+                    row | {"packed": packed},
                 )
     return kept
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.clblast.table import KERNELS
 from tunefork.database import storage
 from tunefork.database.entry import Entry
 from tunefork.database.size import size_in
@@ -20,14 +21,14 @@ from tunefork.kernels.variants import Variant, variants_named
 from tunefork.tuner.arguments import Written, array_of
 from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import InputError
-from tunefork.tuner.formula import Config, Value
+from tunefork.tuner.formats.clblast import PREFIX
+from tunefork.tuner.formula import Config, Formula, Value
 from tunefork.tuner.plan import LocalBytes
 from tunefork.tuner.planner import Planner
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.source import split_options
 from tunefork.tuner.space import Space
 
-LIBRARY_PREFIX = "clblast:"
 OWN_PREFIX = "own:"
 
 
@@ -52,6 +53,19 @@ class Subject(ABC):
 
     def require_fit(self, config: Config, device: Device) -> None:  # noqa: B027
         """Refuse what this size or this device cannot run, as far as that can be told."""
+
+    def owns(self, entry: Entry) -> bool:
+        """Whether the entry is of this very kernel, and not of another source with its name."""
+        if (entry.kernel, entry.precision) != (self.name, self.precision):
+            return False
+        try:
+            return entry.source == self.source(entry.parameters)
+        except (InputError, KeyError):  # source that cannot be generated from these parameters
+            return False
+
+    def space_hash(self) -> str:
+        """Empty where one set of rules covers every space."""
+        return ""
 
     def packed_space(self) -> bytes | None:
         """What it takes to check parameters for this kernel when only its name is given."""
@@ -99,7 +113,7 @@ class BuiltIn(Subject):
                 ValidSets.of(self.outline.space).check(config)
             except InputError as error:
                 raise InputError(f"at this size, {error}") from None
-        _require_room(Planner(pinned(self.outline, config)), config, device)
+        _require_planned_room(Planner(pinned(self.outline, config)), config, device)
 
 
 class Own(Subject):
@@ -107,7 +121,9 @@ class Own(Subject):
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.planner, self.language = problem, Planner(problem), problem.language
-        taken = variants_named(problem.name) or problem.name.startswith(OWN_PREFIX)
+        taken = variants_named(problem.name) or problem.name.lower().startswith(
+            (OWN_PREFIX, PREFIX)
+        )
         self.name = OWN_PREFIX + problem.name if taken else problem.name
         written_first = sorted(self.planner.buffers, key=lambda b: not isinstance(b, Written))
         arrays = list(map(array_of, written_first))
@@ -132,7 +148,11 @@ class Own(Subject):
         return ValidSets.of(self.problem.space).check(given)
 
     def require_fit(self, config: Config, device: Device) -> None:
-        _require_room(self.planner, config, device)
+        _require_planned_room(self.planner, config, device)
+
+    def space_hash(self) -> str:
+        space = self.problem.space
+        return _hash(space.parameters, hashlib.sha256(space.codes.tobytes()).hexdigest())
 
     def packed_space(self) -> bytes | None:
         return ValidSets.of(self.problem.space).pack()
@@ -145,7 +165,7 @@ class Named(Subject):
         latest = max(stored, key=lambda entry: entry.stored_at)
         self.name, self.precision, self.size = latest.kernel, latest.precision, size
         self._source = latest.source
-        self.language = "cuda" if latest.platform == "CUDA" else "opencl"
+        self.language = latest.language
         self._known = [entry.parameters for entry in stored if entry.source == latest.source]
 
     def source(self, config: Config) -> str:
@@ -165,15 +185,22 @@ class Named(Subject):
 class Library(Subject):
     """A kernel of the installed CLBlast, which takes any size with any valid parameters."""
 
-    def __init__(self, name: str, precision: str, size: Config | None, space: Space) -> None:
-        self.name, self.precision, self.size = name, precision, size
-        self._valid = ValidSets.of(space)
+    def __init__(self, kernel: str, precision: str, size: Config | None, recipe: Any = None):
+        """A problem's `recipe` tells the library's build, and what its other kernels were given."""
+        self.name, self.precision, self.size = PREFIX + kernel, precision, size
+        self.workload = recipe and _hash(recipe)
+        self._kernel = KERNELS[kernel]
 
     def source(self, config: Config) -> str:
         return "clblast"  # the library tells neither its source nor its version
 
     def complete(self, given: Mapping[str, Value]) -> Config:
-        return self._valid.check(given)
+        return ValidSets.of(self._kernel.space).check(given)
+
+    def require_fit(self, config: Config, device: Device) -> None:
+        formulas = *self._kernel.work_group, self._kernel.local_elements
+        *sides, elements = (int(Formula(text, config, "a limit")(config)) for text in formulas)
+        _require_room(sides, elements * np.dtype(self.precision).itemsize, device)
 
 
 def pinned(problem: Problem, config: Config) -> Problem:
@@ -182,21 +209,24 @@ def pinned(problem: Problem, config: Config) -> Problem:
     return replace(problem, space=Space.from_configurations([config]), defines=defines)
 
 
-def _require_room(planner: Planner, config: Config, device: Device) -> None:
+def _require_planned_room(planner: Planner, config: Config, device: Device) -> None:
     for step in planner.plan(config):
-        sides = step.local_size or ()
-        too_long = any(n > most for n, most in zip(sides, device.max_work_items, strict=False))
-        if too_long or math.prod(sides) > device.max_work_group:
-            raise InputError(
-                f"a work-group of {'×'.join(map(str, sides))} is too large for {device.name}, "
-                f"which allows {device.max_work_group:,} work-items"
-            )
         passed = sum(o.nbytes for o in step.operands if isinstance(o, LocalBytes))
-        if (needed := planner.local_memory(config) + passed) > device.local_memory:
-            raise InputError(
-                f"{needed:,} bytes of local memory are too many for {device.name}, which has "
-                f"{device.local_memory:,}"
-            )
+        _require_room(step.local_size or (), planner.local_memory(config) + passed, device)
+
+
+def _require_room(sides: Sequence[int], local_bytes: int, device: Device) -> None:
+    too_long = any(n > most for n, most in zip(sides, device.max_work_items, strict=False))
+    if too_long or math.prod(sides) > device.max_work_group:
+        raise InputError(
+            f"a work-group of {'×'.join(map(str, sides))} is too large for {device.name}, "
+            f"which allows {device.max_work_group:,} work-items"
+        )
+    if local_bytes > device.local_memory:
+        raise InputError(
+            f"{local_bytes:,} bytes of local memory are too many for {device.name}, which has "
+            f"{device.local_memory:,}"
+        )
 
 
 def _hash(*values: object) -> str:

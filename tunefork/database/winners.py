@@ -34,7 +34,7 @@ def store_winner(problem: Problem, result: Result, device: Device) -> bool:
     kept = bool(storage.add([entry], subject.packed_space()))
     memory.change()
     outcome = "the winner is stored in" if kept else "a winner at least as fast is already in"
-    logger.info("%s: %s %s", result.name, outcome, storage.location())
+    logger.info("%s: %s %s", subject.name, outcome, storage.location())
     return kept
 
 
@@ -64,6 +64,7 @@ def _entry_of(subject: Subject, result: Result, device: Device) -> Entry:
         driver=device.driver,
         size=subject.size,
         workload=subject.workload or "",
+        space=subject.space_hash(),
         cache="cold" if "cold" in str(result.details.get("timing")) else "warm",
         time_ms=result.best.time_ms,
     )

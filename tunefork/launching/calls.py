@@ -7,7 +7,7 @@ from typing import Any
 from pyopencl.array import Array
 
 from tunefork.database.naming import subject_of, subjects_of
-from tunefork.database.subjects import LIBRARY_PREFIX, BuiltIn, Own, Subject, pinned
+from tunefork.database.subjects import BuiltIn, Library, Own, Subject, pinned
 from tunefork.kernels.variants import NAMES, variants_named
 from tunefork.launching.signature import Signature
 from tunefork.tuner.device.description import Device
@@ -124,12 +124,12 @@ class OwnCalls:
             problem = self._kernel
         if not isinstance(problem, Problem):
             raise InputError(f"the function must return a Problem, not {problem!r:.60}")
-        if problem.language != "opencl" or problem.name.startswith(LIBRARY_PREFIX):
+        subject = subject_of(problem)
+        if problem.language != "opencl" or isinstance(subject, Library):
             raise InputError(
                 f"a Launcher compiles OpenCL source, which {problem.name} is not; "
                 "retrieve_parameters gives its parameters"
             )
-        subject = subject_of(problem)
         planner = subject.planner if isinstance(subject, Own) else Planner(problem)
         return Posed([subject], Signature.of(problem.name, planner), problem)
 

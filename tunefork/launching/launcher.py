@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 _MOST_SIZES = 256
 _TUNING_SECONDS = 10
 _SETTLED = "override", "this size"
+_DECIDED = "target", "device", "store"
 
 
 @dataclass
@@ -157,8 +158,9 @@ def _tuning_settings(tune: bool | Mapping[str, Any]) -> Mapping[str, Any] | None
     if tune is False:
         return None
     settings = {} if tune is True else dict(tune)
+    known = [name for name in inspect.signature(api.tune).parameters if name not in _DECIDED]
     for name in settings:
-        if name not in (known := list(inspect.signature(api.tune).parameters)[1:]):
+        if name not in known:
             raise InputError(unknown("setting of tune", name, known))
     limited = settings.keys() & {"budget", "fraction", "seconds"}
     return settings if limited else {"seconds": _TUNING_SECONDS, **settings}

@@ -11,7 +11,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from tunefork.tuner import arguments
-from tunefork.tuner.arguments import Local, Scalar, Scratch, array_of, is_buffer
+from tunefork.tuner.arguments import Local, Scalar, Scratch, Written, array_of, is_buffer
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.planner import Planner
 from tunefork.tuner.problem import Problem
@@ -26,6 +26,8 @@ class Signature:
     stand_ins: Sequence[Any]
     """The problem's own arguments, which the caller's replace."""
     labels: Sequence[str]
+    output: int | None = None
+    """Which value a built-in kernel writes. It must be none of those that it reads."""
 
     @classmethod
     def of(cls, kernel: str, planner: Planner) -> "Signature":
@@ -38,7 +40,8 @@ class Signature:
         arrays = [a for a in problem.arguments if is_buffer(a)]
         factors = [a for a in problem.arguments if isinstance(a, np.inexact)]
         labels = [f"array {n + 1}" for n in range(len(arrays))]
-        return cls(problem.name, [*arrays, *factors], [*labels, *scalars])
+        (output,) = (n for n, array in enumerate(arrays) if isinstance(array, Written))
+        return cls(problem.name, [*arrays, *factors], [*labels, *scalars], output)
 
     def places_in(self, arguments: Sequence[Any]) -> dict[int, int]:
         """By position among a launch's arguments, the number of the value that goes there."""
@@ -66,6 +69,13 @@ class Signature:
                 )
             except InputError as error:
                 raise InputError(f"{label} of {self.kernel} {error}") from None
+        if self.output is not None:
+            addresses = [getattr(value, "int_ptr", None) for value in converted]
+            if (first := addresses.index(addresses[self.output])) != self.output:
+                raise InputError(
+                    f"{self.labels[self.output]} of {self.kernel} is written, so it cannot also "
+                    f"be {self.labels[first]}"
+                )
         return converted
 
 
