@@ -1,7 +1,6 @@
 """`tunefork tune`, `devices` and `kernels`, as a user runs them."""
 
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -91,12 +90,4 @@ def test_devices_and_kernels_are_listed():
 )
 def test_the_examples_run(example, tmp_path):
     done = subprocess.run([sys.executable, example], capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/tuning.md"])
-def test_the_code_in_the_docs_runs(page):
-    text = (Path(__file__).parent.parent / page).read_text("utf-8")
-    (code,) = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

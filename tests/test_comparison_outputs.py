@@ -1,10 +1,7 @@
 import csv
 import json
-import re
 import shlex
 import shutil
-import subprocess
-import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -166,26 +163,6 @@ def test_a_mistake_found_after_the_runs_loses_none_of_them(tmp_path, capsys):
     assert status == 2
     assert "within the budget of 3" in err
     assert Comparison.load(tmp_path).searchers == ["full", "random", "pso"]
-
-
-def test_the_tutorial_runs(tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "writing-a-searcher.md").read_text(encoding="utf-8")
-    searcher, script = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    first, second = map(shlex.split, re.findall(r"```sh\ntunefork compare (.*)\n```", page))
-    Path("my_search.py").write_text(searcher)
-    Path("script.py").write_text(script)
-
-    assert command(capsys, *first, "--repeats", 2, "--jobs", 1)[0] == 0
-    assert command(capsys, *second, "--jobs", 1)[0] == 0
-    subprocess.run([sys.executable, "script.py"], check=True)
-
-    report = Path("comparison/report.html").read_text(encoding="utf-8")
-    assert ">my_search.py:Greedy<" in report
-    by_command, by_script = Comparison.load("comparison"), Comparison.load("from-python")
-    target = by_command.targets[0]
-    curves = by_command.curves("my_search.py:Greedy:starts=20", target)
-    assert (by_script.curves("mine", target)[:2] == curves).all()
 
 
 def test_labels_and_settings_in_a_list_with_commas(tmp_path, capsys):

@@ -8,12 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tunefork import clblast, kernels, models, searchers
+    from tunefork import clblast, comparison, kernels, models, searchers
     from tunefork.api import run, tune
     from tunefork.comparison import compare
     from tunefork.database import override_parameters, retrieve_parameters
     from tunefork.launching import Launcher
-    from tunefork.models.prediction import Prediction
     from tunefork.problem_files.t1 import T1File
     from tunefork.searchers.conformance import check_searcher
     from tunefork.tuner.arguments import Constant, InOut, Local, Output, Scalar, Scratch
@@ -42,7 +41,6 @@ __all__ = [
     "Measurement",
     "Model",
     "Output",
-    "Prediction",
     "Problem",
     "Result",
     "Results",
@@ -56,6 +54,7 @@ __all__ = [
     "check_searcher",
     "clblast",
     "compare",
+    "comparison",
     "devices",
     "kernels",
     "load",
@@ -67,13 +66,12 @@ __all__ = [
     "tune",
 ]
 
-_PACKAGES = ("clblast", "kernels", "models", "searchers")
+_PACKAGES = ("clblast", "comparison", "kernels", "models", "searchers")
 _NAMES_BY_MODULE = {
     "api": ("run", "tune"),
     "comparison": ("compare",),
     "database": ("override_parameters", "retrieve_parameters"),
     "launching": ("Launcher",),
-    "models.prediction": ("Prediction",),
     "problem_files.t1": ("T1File",),
     "searchers.conformance": ("check_searcher",),
     "tuner.arguments": ("Constant", "InOut", "Local", "Output", "Scalar", "Scratch"),
