@@ -1,6 +1,7 @@
 """The expression language, against Python itself."""
 
 import time
+from itertools import chain, count, repeat
 
 import numpy as np
 import pytest
@@ -63,7 +64,7 @@ def test_ordinary_generators_stay_in_machine_numbers():
     [
         "[1, 2.5, 'float', True, -3]",
         "[1, 2, 4] + list(range(32, 128 + 1, 32))",
-        "[2**i for i in range(0, 70)]",
+        "[2**i for i in range(0, 1024, 11)]",
         "[x * y for x in range(1, 5) if x != 2 for y in (1, 10) if x + y > 2]",
         "[[8, 16][k % 2] + max(j for j in range(4)) for k in range(len([0, 0, 0]))]",
         "[1 if i else 0.5 for i in range(2)]",
@@ -89,6 +90,10 @@ def test_named_lists_are_subscripted_and_summarised():
         (f"[{'+'.join('i' * 50)} for i in range(200000)]", "10,000,000 operations"),
         ("[x * x for x in " * 12 + "[99]" + "]" * 12, "too large"),
         ("[1 << 10**9]", "too large"),
+        ("[2**1025]", "too large"),
+        (f"[0x{'f' * 5000}]", "limited to 1,024 bits"),
+        ("[ceil_div(8, 2, 2)]", "ceil_div takes 2 arguments, not 3"),
+        ("[max(8)]", "not a list"),
         ("['x' * 10**9]", "TypeError"),
         ("[0] * 10**9", "not a list"),
         ("[" + "-" * 300 + "1]", "nested"),
@@ -123,9 +128,17 @@ def test_an_allowance_limits_a_whole_space_and_ends_with_its_block(steps, second
 
 
 def test_a_table_that_would_take_too_long_is_refused_by_its_pace(monkeypatch):
+    monkeypatch.setattr(time, "thread_time", chain([0], repeat(100)).__next__)
     with allowing(10**15, seconds=1000):
-        later = time.thread_time() + 100
-        monkeypatch.setattr(time, "thread_time", lambda: later)
         assert Expression("1 + 1").once({}) == 2
-        with pytest.raises(TuningError, match="1000 seconds"):
-            next(Expression("i").tabulate("i", 10**12))
+    monkeypatch.setattr(time, "thread_time", chain([0], repeat(100)).__next__)
+    with pytest.raises(TuningError, match="1000 seconds"), allowing(10**15, seconds=1000):
+        next(Expression("i").tabulate("i", 10**12))
+
+
+def test_no_work_is_done_once_the_time_is_up(monkeypatch):
+    clock = count()
+    monkeypatch.setattr(time, "thread_time", clock.__next__)
+    with pytest.raises(TuningError, match="5 seconds"), allowing(10**15, seconds=5):
+        Space(dict.fromkeys("abcdefgh", range(3)), ["a + b + c + d + e + f + g + h > 0"])
+    assert next(clock) == 7

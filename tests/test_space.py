@@ -83,6 +83,31 @@ def test_a_callable_over_many_rows_keeps_its_python_meaning():
     assert len(Space(parameters, [lambda a, b, c: a == 0 and max(b, c) < 2])) == 4
 
 
+def guarded_by_a_handler(a, b):
+    try:
+        return a // b <= 3
+    except Exception:
+        return a < 5
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        guarded_by_a_handler,
+        lambda a, b: f"{a}x{b}" != "3x4" and a * b <= 100,
+        lambda a, b: (a**2 == 49) + (b == 7) <= 1,
+    ],
+    ids=["a handler", "text", "a sum of bools"],
+)
+def test_a_callable_is_right_where_a_sample_would_not_look(rule):
+    wanted = [[a, b] for a in range(10) for b in range(3000) if rule(a, b)]
+    assert Space({"a": range(10), "b": range(3000)}, [rule]).codes.tolist() == wanted
+
+
+def test_an_expression_near_the_longest_need_not_be_split():
+    assert len(Space({"a": [1, 2], "b": [1, 2]}, f"a > 1 and b in [{'1,' * 4000}]")) == 1
+
+
 def test_a_callable_may_take_the_whole_configuration():
     for rule in lambda config: config["a"] < config["b"], lambda **p: p["a"] < p["b"]:
         assert list(Space({"a": [1, 2], "b": [1, 2]}, [rule])) == [{"a": 1, "b": 2}]
@@ -155,7 +180,7 @@ comparisons = st.builds(
 )
 conditions = st.builds(
     str.format,
-    st.sampled_from(["{}", "not {}", "{} and {}", "{} or {}"]),
+    st.sampled_from(["{}", "not {}", "{} and {}", "{} or {}", "not {} <= b"]),
     comparisons,
     comparisons,
 )

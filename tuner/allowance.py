@@ -18,7 +18,10 @@ class _Allowance:
     seconds: float
     started: float
     spent: int = 0
-    refusal: InputError | None = None
+
+
+class _Exhausted(BaseException):
+    """It must get past the callers that retry a failed expression, or go on without it."""
 
 
 _current: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
@@ -31,19 +34,17 @@ def allowing(steps: int, seconds: float) -> Iterator[None]:
     A step is one operation on one value. The seconds are the processor's, so that a busy machine
     refuses no more than an idle one.
     """
-    allowance = _Allowance(steps, seconds, time.thread_time())
-    token = _current.set(allowance)
+    token = _current.set(_Allowance(steps, seconds, time.thread_time()))
     try:
         yield
-    except InputError as error:
-        # Callers retry and reword a failed expression, which would hide the cause.
-        raise (allowance.refusal or error) from error.__cause__
+    except _Exhausted as limit:
+        raise InputError(f"working it out takes more than the limit of {limit}") from None
     finally:
         _current.reset(token)
 
 
-def spend(steps: int, done: float = 1) -> None:
-    """Announce work before doing it, so that too much is refused at once.
+def spend(steps: int = 0, done: float = 1) -> None:
+    """Announce work before doing it, so that too much is refused at once, and look at the clock.
 
     If only the share `done` of the block's work is done, its pace so far is judged.
     """
@@ -52,10 +53,6 @@ def spend(steps: int, done: float = 1) -> None:
     allowance.spent += steps
     elapsed = time.thread_time() - allowance.started
     if allowance.spent > allowance.steps:
-        limit = f"{allowance.steps:,} operations"
-    elif elapsed > allowance.seconds * max(done, _TELLING_SHARE):
-        limit = f"{allowance.seconds:g} seconds"
-    else:
-        return
-    allowance.refusal = InputError(f"working it out takes more than the limit of {limit}")
-    raise allowance.refusal
+        raise _Exhausted(f"{allowance.steps:,} operations")
+    if elapsed > allowance.seconds * max(done, _TELLING_SHARE):
+        raise _Exhausted(f"{allowance.seconds:g} seconds")

@@ -5,10 +5,11 @@ numbers only where they give Python's answer, so integers never wrap around.
 """
 
 import ast
+import math
 import operator
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ def _largest(integers: Values) -> int:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if abs(base) > 1 and exponent * int(base).bit_length() > MAX_BITS:
+    if abs(base) > 1 and exponent > MAX_BITS / math.log2(abs(base)):
         raise OverflowError(f"{base} ** {exponent} is too large")
     return base**exponent
 
@@ -145,10 +146,9 @@ COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-FUNCTIONS: dict[str, Callable[..., Values]] = {
-    "min": lambda *columns: reduce(np.minimum, alike(*columns)),
-    "max": lambda *columns: reduce(np.maximum, alike(*columns)),
-    "abs": _absolute,
-    "int": _truncate,
-    "ceil_div": _ceil_div,
+FUNCTIONS: dict[str, tuple[Callable[..., Values], int]] = {
+    "abs": (_absolute, 1),
+    "int": (_truncate, 1),
+    "ceil_div": (_ceil_div, 2),
 }
+"""Each with its number of arguments."""

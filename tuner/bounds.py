@@ -19,10 +19,15 @@ _LARGEST_EXACT = 2.0**53
 _SLACK = 1e-9
 
 
+class Unbounded(BaseException):
+    """There are no bounds. It is no `Exception`, or a user's constraint might catch it."""
+
+
 class Span:
     """The least and the greatest that a number can be, in each of many rows.
 
-    A comparison spans 0 and 1 where it could go either way. What cannot be bounded raises.
+    A comparison spans 0 and 1 where it could go either way. What cannot be bounded raises
+    `Unbounded`.
     """
 
     def __init__(self, low: ArrayLike, high: ArrayLike | None = None) -> None:
@@ -30,7 +35,7 @@ class Span:
         self.high: Any = self.low if high is None else np.asarray(high, dtype=np.float64)
         magnitude = np.maximum(-self.low.min(), self.high.max())
         if not np.isfinite(magnitude):
-            raise OverflowError("no finite bounds")
+            raise Unbounded
         if magnitude >= _LARGEST_EXACT:
             # Python's integers stay exact where doubles round.
             self.low, self.high = self.low - _doubt(self.low), self.high + _doubt(self.high)
@@ -39,7 +44,10 @@ class Span:
         return self != 0
 
     def __bool__(self) -> bool:
-        raise TypeError("a span may be both true and false")
+        raise Unbounded
+
+    def __repr__(self) -> str:
+        raise Unbounded  # a constraint may look for f"{A}x{B}" in a list
 
     def __neg__(self) -> Span:
         return self * -1
@@ -123,8 +131,9 @@ def truth_of(node: ast.expr, spans: Mapping[str, Span]) -> Span:
             return reduce(join, (truth_of(value, spans) for value in values))
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             return 1 - truth_of(operand, spans)
-        case ast.Compare():
-            return _value_of(node, spans)
+        case ast.Compare(left=left, ops=ops, comparators=rights):
+            sides = [_value_of(side, spans) for side in (left, *rights)]
+            return reduce(_FUNCTIONS["min"], map(_operate, ops, sides, sides[1:]))
     return _value_of(node, spans).truth()
 
 
@@ -136,23 +145,30 @@ def _value_of(node: ast.expr, spans: Mapping[str, Span]) -> Span:
             return spans[name]
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_value_of(operand, spans)
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-            if operation := _OPERATORS.get(type(op)):
-                return _span(operation(_value_of(left, spans), _value_of(right, spans)))
+        case ast.BinOp(left=left, op=op, right=right):
+            return _operate(op, _value_of(left, spans), _value_of(right, spans))
+        case ast.Compare():
+            return truth_of(node, spans)
         case ast.Call(func=ast.Name(id=name), args=arguments) if name in _FUNCTIONS:
             return reduce(_FUNCTIONS[name], (_value_of(value, spans) for value in arguments))
-    raise TypeError(f"no bounds for {ast.unparse(node)}")
+    raise Unbounded
+
+
+def _operate(op: ast.AST, left: Span, right: Span) -> Span:
+    if type(op) not in _OPERATORS:
+        raise Unbounded
+    return _span(_OPERATORS[type(op)](left, right))
 
 
 def _span(operand: Operand) -> Span:
     if not isinstance(operand, Span | int | float):
-        raise TypeError(f"no bounds for {operand!r}")
+        raise Unbounded
     return operand if isinstance(operand, Span) else Span(operand)
 
 
 def _divisor(operand: Operand) -> Span:
     if (divisor := _span(operand)).low.min() <= 0:
-        raise ZeroDivisionError("the divisor may not be positive")
+        raise Unbounded
     return divisor
 
 

@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +12,9 @@ from numpy.typing import NDArray
 
 from tunefork.tuner import grid
 from tunefork.tuner.allowance import spend
-from tunefork.tuner.bounds import Span, truth_of
+from tunefork.tuner.bounds import Span, Unbounded, truth_of
 from tunefork.tuner.errors import InputError
+from tunefork.tuner.expression import tree_of
 from tunefork.tuner.formula import Formula
 from tunefork.tuner.grid import Codes, Parameters
 
@@ -45,7 +47,7 @@ class Constraint:
 
         The columns need only broadcast to the shape of `alive`.
         """
-        spend(0)  # bounds count no steps, but a file's time limit holds for them too
+        spend()  # bounds count no steps, but a file's time limit holds for them too
         complete = all(name in columns for name in self.names)
         if self._boundable and (truth := self._bound(columns)) is not None:
             alive = np.asarray(alive & (truth.high > 0))
@@ -86,7 +88,6 @@ class Constraint:
         return self._formula.over(values, rows).astype(bool)
 
     def _bound(self, columns: Mapping[str, Codes]) -> Span | None:
-        definition = self._formula.definition
         try:
             spans = {
                 name: Span(numbers[columns[name]])
@@ -95,11 +96,11 @@ class Constraint:
                 for name, numbers in self._numbers.items()
             }
             with np.errstate(all="ignore"):
-                if isinstance(definition, str):
-                    return truth_of(_tree(definition), spans)
+                if self._tree:
+                    return truth_of(self._tree, spans)
                 value = self._formula.call(spans)
                 return value.truth() if isinstance(value, Span) else None
-        except Exception:  # a callable may do anything with a span, and need not take one
+        except (Unbounded, Exception):  # a callable may do anything with a span
             return None
 
     @cached_property
@@ -109,7 +110,7 @@ class Constraint:
             return False
         if any(isinstance(value, str) for name in self.names for value in self._parameters[name]):
             return False
-        if isinstance(self._formula.definition, str):
+        if self._tree:
             return True
         rng = np.random.default_rng(0)
         sample = {n: rng.integers(len(self._parameters[n]), size=_SPOT_CHECKS) for n in self.names}
@@ -120,6 +121,11 @@ class Constraint:
         except InputError:
             return False
         return bool(((truth.low <= holds) & (holds <= truth.high)).all())
+
+    @cached_property
+    def _tree(self) -> ast.expr | None:
+        definition = self._formula.definition
+        return tree_of(definition) if isinstance(definition, str) else None
 
     @cached_property
     def _verdicts(self) -> NDArray[np.int8]:
@@ -138,13 +144,11 @@ def parts_of(formula: Formula, parameters: Parameters) -> list[Constraint]:
     """`a < b < c and d` as three constraints, each of which can prune on its own."""
     parts = [formula]
     definition = formula.definition
-    if isinstance(definition, str) and len(nodes := list(_conjuncts(_tree(definition)))) > 1:
-        parts = [Formula(ast.unparse(node), parameters, "constraint") for node in nodes]
+    if isinstance(definition, str) and len(nodes := list(_conjuncts(tree_of(definition)))) > 1:
+        # Written out again, a part may be too long or too deep, and then the whole must do.
+        with suppress(InputError, RecursionError):
+            parts = [Formula(ast.unparse(node), parameters, "constraint") for node in nodes]
     return [Constraint(part, parameters, formula.label) for part in parts]
-
-
-def _tree(expression: str) -> ast.expr:
-    return ast.parse(expression.strip(), mode="eval").body
 
 
 def _conjuncts(node: ast.expr) -> Iterator[ast.expr]:

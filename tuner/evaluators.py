@@ -17,8 +17,21 @@ Evaluator = Callable[[Table, int], Values]
 def apply(function: Callable[..., Values], *operands: Evaluator) -> Evaluator:
     def evaluate(columns: Table, rows: int) -> Values:
         values = [operand(columns, rows) for operand in operands]
-        spend(0)  # only to look at the clock
+        spend()
         return function(*values)
+
+    return evaluate
+
+
+def fold(function: Callable[[Values, Values], Values], operands: list[Evaluator]) -> Evaluator:
+    """`function` of any number of operands, of which two are in memory at a time."""
+
+    def evaluate(columns: Table, rows: int) -> Values:
+        values = operands[0](columns, rows)
+        for operand in operands[1:]:
+            spend()
+            values = function(*alike(values, operand(columns, rows)))
+        return values
 
     return evaluate
 

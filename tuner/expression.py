@@ -17,6 +17,7 @@ from tunefork.tuner.allowance import spend
 from tunefork.tuner.arithmetic import (
     COMPARISONS,
     FUNCTIONS,
+    MAX_BITS,
     OPERATIONS,
     Values,
     calculate,
@@ -30,6 +31,7 @@ from tunefork.tuner.evaluators import (
     apply,
     chain,
     choose,
+    fold,
     pick,
     short_circuit,
 )
@@ -47,6 +49,7 @@ _STRETCH = 1 << 15
 _STRETCH_STEPS = 1 << 22
 
 _SUMMARIES: dict[str, Callable[[Any], Any]] = {"min": min, "max": max, "sum": sum, "len": len}
+_EXTREMES = {"min": np.minimum, "max": np.maximum}
 _FAULTS = ArithmeticError, IndexError, TypeError, ValueError
 
 
@@ -80,7 +83,7 @@ class Expression:
         spend(self.steps * count)
         stretch = min(_STRETCH, _STRETCH_STEPS // self.steps)
         for start in range(0, count, stretch):
-            spend(0, done=start / count)
+            spend(done=start / count)
             indices = np.arange(start, min(start + stretch, count), dtype=np.int64)
             try:
                 yield self._evaluate({name: indices}, len(indices))
@@ -94,12 +97,24 @@ def list_of(text: str) -> list[Any]:
     return list(reader.read(reader.items))
 
 
+def tree_of(text: str) -> ast.expr:
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"an expression is limited to {MAX_LENGTH:,} characters")
+    try:
+        tree = ast.parse(text.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        reason = getattr(error, "msg", error)
+        raise InputError(f"cannot read the expression {text.strip()!r:.200}: {reason}") from None
+    if _depth(tree) > MAX_DEPTH:
+        raise InputError(f"{text[:60]!r}... is nested over {MAX_DEPTH} deep")
+    return tree
+
+
 class _Reader:
     """Turns the nodes of one expression into evaluators, and its lists into their values."""
 
     def __init__(self, text: str, lists: Lists) -> None:
-        if len(text) > MAX_LENGTH:
-            raise InputError(f"an expression is limited to {MAX_LENGTH:,} characters")
+        self._tree = tree_of(text)
         self._text, self._lists = text.strip(), lists
         self._list_steps = 0
         self.names: list[str] = []
@@ -107,20 +122,15 @@ class _Reader:
 
     def read(self, translate: Callable[[ast.expr], T]) -> T:
         try:
-            tree = ast.parse(self._text, mode="eval")
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            reason = getattr(error, "msg", error)
-            raise InputError(f"cannot read the expression {self._text!r:.200}: {reason}") from None
-        if _depth(tree.body) > MAX_DEPTH:
-            raise InputError(f"{self._text[:60]!r}... is nested over {MAX_DEPTH} deep")
-        try:
-            return translate(tree.body)
+            return translate(self._tree)
         except _FAULTS as error:
             raise _failed(self._text, error) from None
 
     def value(self, node: ast.expr) -> Evaluator:
         self.steps += 1
         match node:
+            case ast.Constant(value=int() as value) if value.bit_length() > MAX_BITS:
+                raise self._refusal(f"a number is limited to {MAX_BITS:,} bits")
             case ast.Constant(value=int() | float() | str() as value):
                 return lambda columns, rows: constant(value, rows)
             case ast.Name(id=name):
@@ -148,22 +158,15 @@ class _Reader:
                 return chain([COMPARISONS[type(op)] for op in ops], sides)
             case ast.Subscript(value=listed, slice=position):
                 return apply(partial(pick, self.items(listed)), self.value(position))
-            case ast.Call(func=ast.Name(id=name), args=[listed], keywords=[]) if (
-                name in _SUMMARIES and (name not in FUNCTIONS or self._is_list(listed))
-            ):
-                summary = _SUMMARIES[name](self.items(listed).tolist())
-                return lambda columns, rows: constant(summary, rows)
-            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if arguments:
-                if name not in FUNCTIONS:
-                    raise self._refusal(unknown("function", name, FUNCTIONS | _SUMMARIES))
-                return apply(FUNCTIONS[name], *map(self.value, arguments))
+            case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+                return self._call(name, arguments)
         raise self._refusal(f"{self._source(node)} is not allowed in an expression")
 
     def items(self, node: ast.expr) -> Column:
         match node:
             case ast.Name(id=name) if name in self._lists:
                 return self._listed(self._lists[name])
-            case ast.Name(id=name):
+            case ast.Name(id=name) if self._lists:
                 raise self._refusal(unknown("list", name, self._lists))
             case ast.List(elts=parts) | ast.Tuple(elts=parts):
                 return self._listed([self._over(part, {}, 1)[0] for part in parts])
@@ -177,15 +180,18 @@ class _Reader:
                 return self._comprehension(node.elt, node.generators)
         raise self._refusal(f"{self._source(node)} is not a list, such as [1, 2, 4]")
 
-    def _is_list(self, node: ast.expr) -> bool:
-        match node:
-            case ast.Name(id=name):
-                return name in self._lists
-            case ast.Call(func=ast.Name(id=name)):
-                return name in ("range", "list")
-            case ast.BinOp(left=left):
-                return self._is_list(left)
-        return isinstance(node, ast.List | ast.Tuple | ast.ListComp | ast.GeneratorExp)
+    def _call(self, name: str, arguments: list[ast.expr]) -> Evaluator:
+        if name in _EXTREMES and len(arguments) > 1:
+            return fold(_EXTREMES[name], list(map(self.value, arguments)))
+        if name not in FUNCTIONS and name not in _SUMMARIES:
+            raise self._refusal(unknown("function", name, [*FUNCTIONS, *_SUMMARIES]))
+        if len(arguments) != (wanted := FUNCTIONS[name][1] if name in FUNCTIONS else 1):
+            count = f"{wanted} argument{'s' * (wanted > 1)}"
+            raise self._refusal(f"{name} takes {count}, not {len(arguments)}")
+        if name in FUNCTIONS:
+            return apply(FUNCTIONS[name][0], *map(self.value, arguments))
+        summary = _SUMMARIES[name](self.items(arguments[0]).tolist())
+        return lambda columns, rows: constant(summary, rows)
 
     def _comprehension(self, element: ast.expr, loops: list[ast.comprehension]) -> Column:
         columns: dict[str, Column] = {}

@@ -15,10 +15,6 @@ Value = bool | int | float | str
 Config = dict[str, Value]
 Dependent = Value | np.generic | Callable[..., Any]
 
-# Past this many rows a callable is first offered whole NumPy columns.
-_MANY_ROWS = 20_000
-_SPOT_CHECKS = 500
-
 _parse = lru_cache(maxsize=1024)(Expression)
 
 
@@ -78,11 +74,6 @@ class Formula:
     def _evaluate(self, columns: Columns, rows: int) -> Column:
         if isinstance(self.definition, str):
             return _parse(self.definition).evaluate(columns, rows)
-        if rows > _MANY_ROWS and (values := self._call_on_columns(columns, rows)) is not None:
-            return values
-        return self._call_on_rows(columns, rows)
-
-    def _call_on_rows(self, columns: Columns, rows: int) -> Column:
         lists = [columns[name].tolist() for name in self._uses]
         values: Iterator[Any]
         if not lists:
@@ -93,16 +84,6 @@ class Formula:
             configs = map(dict, map(zip, repeat(self._uses), zip(*lists, strict=True)))
             values = map(self.call, configs)
         return np.fromiter(values, dtype=object, count=rows)
-
-    def _call_on_columns(self, columns: Columns, rows: int) -> Column | None:
-        """One call for all rows, if the callable takes arrays and agrees with single calls."""
-        try:
-            values = np.asarray(self.call({n: columns[n] for n in self._uses}), dtype=object)
-        except Exception:
-            return None
-        sample = np.random.default_rng(0).integers(rows, size=_SPOT_CHECKS)
-        singly = self._call_on_rows({n: columns[n][sample] for n in self._uses}, _SPOT_CHECKS)
-        return values if values.shape == (rows,) and all(values[sample] == singly) else None
 
     def call(self, values: dict[str, Any]) -> Any:
         """The constant, or what the callable makes of these values, whatever they are."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tunefork.tuner.allowance import spend
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expression import Column
 from tunefork.tuner.formula import Formula, Value
@@ -69,7 +70,9 @@ def strides_of(radices: list[int]) -> NDArray[Any]:
 
 
 def chunks(rows: int) -> Iterator[slice]:
-    return (slice(start, min(start + CHUNK, rows)) for start in range(0, rows, CHUNK))
+    for start in range(0, rows, CHUNK):
+        spend()
+        yield slice(start, min(start + CHUNK, rows))
 
 
 def keys_of(columns: Iterable[Codes], strides: NDArray[Any], rows: int) -> NDArray[Any]:

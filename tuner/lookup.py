@@ -32,9 +32,8 @@ class Lookup:
         self._order = np.argsort(keys, kind="stable")
         self._keys = keys[self._order]
 
-    def first_repeat(self) -> int | None:
-        repeats = self._order[1:][self._keys[1:] == self._keys[:-1]]
-        return int(repeats.min()) if len(repeats) else None
+    def has_repeats(self) -> bool:
+        return bool((self._keys[1:] == self._keys[:-1]).any())
 
     def find(self, rows: Codes) -> Indices:
         in_range = ((rows >= 0) & (rows < self._radices)).all(axis=1)

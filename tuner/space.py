@@ -73,9 +73,7 @@ class Space:
         for stray in np.flatnonzero((codes < 0).any(axis=1))[:1]:
             raise InputError(f"{describe_config(rows[stray])} has a value that is not listed")
         space._hold(space.parameters, codes)
-        if space._lookup.first_repeat() is None:
-            return space
-        return space.subset(np.unique(space.find(codes)))
+        return space.subset(np.unique(space.find(codes))) if space._lookup.has_repeats() else space
 
     def _hold(self, parameters: dict[str, tuple[Value, ...]], codes: Codes) -> None:
         self.parameters = parameters
