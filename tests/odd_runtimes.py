@@ -126,3 +126,11 @@ class LogsBuilds(OpenCLRuntime):
         with Path(os.environ["BUILD_LOG"]).open("a") as log:
             print(parameter(program), file=log)
         return replace(super().compile(program), code=bytes(self.load(program, None).binaries[0]))
+
+
+class EditsHeader(OpenCLRuntime):
+    """As a user may, between the planning of a configuration and its build."""
+
+    def compile(self, program):
+        Path(os.environ["HEADER"]).write_text("#define TWO 3")
+        return super().compile(program)

@@ -1,6 +1,7 @@
 """What is compiled, how often, and by how many workers."""
 
 import os
+import subprocess
 import threading
 import time
 from dataclasses import replace
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from small_problems import doubling, quickly, statuses
 
 import tunefork
-from tunefork import Problem, Space, TuningError
+from tunefork import Final, Problem, Space, TuningError
 from tunefork.tuner.budget import default_batch
 from tunefork.tuner.device import discovery
 from tunefork.tuner.device.cache import BinaryCache
@@ -50,6 +51,7 @@ def program(source, parameters=None, **options):
         ("T", {"defines": {"T": "VECTOR(WIDTH)"}}, ["WIDTH", "T"]),
         ("x", {"options": "-include out_of_sight.h"}, ["WIDTH", "OTHER"]),
         ("#include <out_of_sight.h>", {}, ["WIDTH", "OTHER"]),
+        ("#ifdef __CUDACC__\ntemplate <int WIDTH>\n#endif", {}, ["WIDTH"]),
     ],
 )
 def test_the_compiler_gets_the_defines_that_it_could_read(source, options, defined):
@@ -67,15 +69,38 @@ def test_every_define_in_a_chain_is_readable(defines, name):
     assert readable(defines, [f"x = {name};"]) == chain
 
 
-@pytest.mark.parametrize("line", ['#include "a.h"', '#define H "a.h"\n#include H'])
-def test_an_edit_to_a_header_of_a_header_makes_another_program(tmp_path, line):
+@pytest.mark.parametrize(
+    ("line", "option"),
+    [
+        ('#include "a.h"', "-I {}"),
+        ('#include "a.h"', "--include-path={}"),
+        ('/* why */ #include "a.h"', "-I{}"),
+        ('#define H "a.h"\n#include H', "-I{}"),
+        ('#include "names.h"\n#include H', "-I{}"),
+        ("#define QUOTE(x) #x\n#include QUOTE(a.h)", "-I{}"),
+    ],
+)
+def test_an_edit_to_a_header_of_a_header_makes_another_program(tmp_path, line, option):
     (tmp_path / "a.h").write_text('#include "b.h"')
+    (tmp_path / "names.h").write_text('#define H "a.h"')
     programs = []
     for text in "int x = WIDTH;", "int x = -WIDTH;":
         (tmp_path / "b.h").write_text(text)
-        programs.append(program(line, include_folders=[tmp_path]))
+        programs.append(program(line, options=option.format(tmp_path)))
     assert "#define WIDTH 4" in programs[0].source
     assert programs[0] != programs[1]
+
+
+def test_headers_are_searched_once_and_again_for_a_parameter_that_names_one(monkeypatch, tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.h").write_text(f"int {name}[WIDTH];")
+    space = Space({"H": ['"a.h"', '"b.h"'], "WIDTH": range(1, 9)})
+    planner = Planner(Problem("#include H", "k", space, [], [1], include_folders=[tmp_path]))
+    read = []
+    monkeypatch.setattr("tunefork.tuner.source.read_source", lambda p: read.append(p.name) or "")
+    for config in space:
+        assert list(planner.plan(config)[0].program.headers) == [str(tmp_path / config["H"][1:-1])]
+    assert read == ["a.h", "b.h"]
 
 
 def test_a_program_is_built_once_for_all_its_configurations_and_runs(monkeypatch, tmp_path):
@@ -94,6 +119,55 @@ def test_a_program_is_built_once_for_all_its_configurations_and_runs(monkeypatch
     assert spent.verifying + spent.timing + spent.waiting == pytest.approx(result.seconds, abs=0.01)
     result.save(tmp_path / "result.json")
     assert tunefork.load(tmp_path / "result.json").time_spent == spent
+
+
+def test_a_program_that_fails_to_build_is_tried_once(monkeypatch, tmp_path):
+    monkeypatch.setitem(RUNTIMES, "opencl", "odd_runtimes:LogsBuilds")
+    monkeypatch.setenv("BUILD_LOG", str(log := tmp_path / "builds"))
+    space = Space({"P": [0], "GROUP": [4, 8, 16]})
+    with pytest.raises(TuningError, match=r"(?s)3 compile_error.*nonsense"):
+        quickly(replace(doubling("nonsense;"), space=space, local_size=["GROUP"]))
+    assert log.read_text().split() == ["0.0"]
+
+
+def test_a_header_edited_during_its_build_leaves_no_binary(monkeypatch, tmp_path, cache_folder):
+    monkeypatch.setitem(RUNTIMES, "opencl", "odd_runtimes:EditsHeader")
+    monkeypatch.setenv("HEADER", str(header := tmp_path / "two.h"))
+    header.write_text("#define TWO 2")
+    problem = doubling("y[i] = TWO * x[i];", prelude='#include "two.h"', include_folders=[tmp_path])
+    with pytest.raises(TuningError, match="changed during the run") as raised:
+        quickly(problem)
+    assert not raised.value.result.measurements
+    assert not list(cache_folder.glob("*/binaries/*"))
+
+
+def test_a_worker_that_the_system_refuses_is_explained(monkeypatch):
+    def limited(command, real=subprocess.Popen, **options):
+        if "tunefork.tuner.device.serve" in command:
+            raise OSError(24, "Too many open files")
+        return real(command, **options)
+
+    monkeypatch.setattr(subprocess, "Popen", limited)
+    with pytest.raises(DeviceError, match=r"cannot start a worker.*Too many open files") as raised:
+        quickly(doubling())
+    assert raised.value.result.time_spent.waiting == raised.value.result.seconds > 0
+
+
+def test_validating_counts_as_verifying(monkeypatch):
+    def slowly(*_):
+        time.sleep(0.1)
+        return ()
+
+    monkeypatch.setattr("tunefork.tuner.device.backend.rejections", slowly)
+    result = quickly(doubling(), final=Final(validate_on=doubling()))
+    assert result.time_spent.verifying >= 0.099 + result.best.verify_ms / 1000
+
+
+def test_a_functions_calls_count_as_timing_and_a_recordings_do_not():
+    target = tunefork.Function(lambda x: time.sleep(0.02) or x, Space({"x": [1, 2]}))
+    result = tunefork.tune(target)
+    assert result.time_spent.timing >= 0.04
+    assert tunefork.tune(result).time_spent.timing == 0
 
 
 def test_the_cache_keeps_apart_what_may_build_differently(tmp_path):
@@ -134,7 +208,9 @@ def test_a_full_cache_drops_what_was_used_longest_ago(monkeypatch, tmp_path, cac
     assert (cache_folder / "mine.txt").exists()
 
 
-@pytest.mark.parametrize(("name", "value"), [("CACHE_MB", "0"), ("CACHE", "/dev/null/cache")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("CACHE_MB", "0"), ("CACHE", "/dev/null/cache"), ("CACHE", "~no-such-user")]
+)
 def test_without_a_lasting_folder_the_cache_lasts_for_the_run(monkeypatch, tmp_path, name, value):
     monkeypatch.setenv(f"TUNEFORK_{name}", value)
     cache = BinaryCache(discovery.select(), "runtime", tmp_path / "scratch")
@@ -175,6 +251,7 @@ def test_the_pool_heeds_affinity_and_the_memory_of_host_and_device(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     assert compiler_count(replace(cpu, kind="gpu", global_memory=80 << 30), 0) == 10
     assert compiler_count(replace(cpu, kind="gpu", global_memory=4 << 30), 0) == 3
+    assert compiler_count(replace(cpu, kind="gpu", global_memory=4 << 30, language="cuda"), 0) == 10
     assert compiler_count(replace(cpu, kind="cpu"), 800 << 20) == 2
 
 

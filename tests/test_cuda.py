@@ -59,6 +59,36 @@ def test_only_the_names_that_a_template_declares_are_its_parameters():
     assert template_parameters(text) == {"A", "B", "E", "G"}
 
 
+def test_a_template_argument_may_name_a_define_in_turn():
+    problem = replace(scaling(), name="ours::scale<T, LAST>", defines={"LAST": "WHICH ? 1 : 0"})
+    assert list(build(problem, 1).resources) == ["ours::scale<float, 1 ? 1 : 0>"]
+
+
+def test_a_template_parameter_that_the_preprocessor_tests_is_refused():
+    with pytest.raises(TuningError, match="WHICH is a template's parameter"):
+        replace(scaling(), source=f"#if 0 || \\\n WHICH == 1\n#endif\n{SCALE}")
+    assert replace(scaling(), source=f"#if 1 // not WHICH\n#endif\n{SCALE}")
+
+
+def test_launches_of_one_source_cannot_give_a_constant_two_values():
+    launches = [Launch("k", [Constant("c", np.float32(value))], [1]) for value in (1, 1, 2)]
+    problem = Problem("k", "k", launches=launches, language="cuda")
+    assert len(Planner(replace(problem, launches=launches[:2])).plan({})) == 2
+    with pytest.raises(TuningError, match="Constant c has two values"):
+        Planner(problem).plan({})
+
+
+def test_options_that_make_no_machine_code_are_explained():
+    with pytest.raises(RuntimeFault, match="-arch=sm_90"):
+        build(replace(scaling(), options="-arch=compute_90"))
+
+
+def test_a_further_problem_in_another_language_is_refused_at_the_start():
+    further = replace(doubling(), language="cuda")
+    with pytest.raises(TuningError, match=r"validate_on\[0\] is in cuda"):
+        quickly(doubling(), final=tunefork.Final(validate_on=further))
+
+
 def test_options_reach_the_compiler_and_spills_are_counted():
     source = """__global__ void k(float* x) {
         float v[64];

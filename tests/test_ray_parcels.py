@@ -9,7 +9,7 @@ from small_problems import doubling
 
 from tunefork import Measurement
 from tunefork.cluster import station
-from tunefork.cluster.parcels import order_for, packed
+from tunefork.cluster.parcels import SentJob, order_for
 from tunefork.tuner.device.discovery import select
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.timing import Settings
@@ -32,18 +32,24 @@ def test_a_node_needs_neither_the_users_functions_nor_their_files(tmp_path):
     )
     job = Job(problem, select())
     # Plain pickle refuses lambdas, so this shows that none goes along.
-    planner = pickle.loads(
-        pickle.dumps(packed(job, [order_for(job, c) for c in job.space]))
-    ).planner
+    sent = pickle.loads(pickle.dumps(SentJob(job, [order_for(job, c) for c in job.space])))
     folder.rename(tmp_path / "gone")
 
-    (step,) = planner.plan({"P": 0})
+    (step,) = sent.plan({"P": 0})
     copy = Path(step.program.options[0].removeprefix("-I"))
     assert (copy / "linked.h").read_bytes() == b"// caf\xe9\n"
     with pytest.raises(InputError, match="global_size"):
-        planner.plan({"P": 1})
-    planner.close()
+        sent.plan({"P": 1})
+    sent.close()
     assert not copy.exists()
+
+
+def test_a_header_that_only_an_option_names_is_sent(tmp_path):
+    (header := tmp_path / "forced.h").write_text("#define TWO 2")
+    job = Job(doubling(options="--pre-include=forced.h", include_folders=[tmp_path]), select())
+    order = order_for(job, {"P": 0})
+    assert list(order.headers) == [header]
+    assert f"-I{tmp_path}" in order.plan[0].program.options
 
 
 @pytest.mark.parametrize("status", Status)
@@ -56,7 +62,7 @@ def test_a_dying_node_reports_no_crash_or_timeout(status, monkeypatch):
     monkeypatch.setattr(station.LocalSeat, "open", lambda *_: backend)
     monkeypatch.setattr(station, "time", SimpleNamespace(sleep=die))
     job, node = Job(doubling(), select()), station.Station()
-    node.open(packed(job), job.device, Settings(), sharing=1)
+    node.open(SentJob(job), job.device, Settings(), sharing=1)
     node.submit(0, order_for(job, {"P": 0}))
     if status in ("crash", "timeout"):
         with pytest.raises(SystemExit):

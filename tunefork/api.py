@@ -155,7 +155,7 @@ def tune(
         return _tune_each(placements, request, previous, gather)
     earlier = previous.get(target.name) if isinstance(previous, Results) else previous
     tuning = Tuning(placements[0], request, earlier)
-    _carry_out(tuning, store)
+    _carry_out(tuning, request.store)
     _require_winner(tuning.result, tuning.result)
     return tuning.result
 

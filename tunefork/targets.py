@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import cast
 
 from tunefork.tuner.device.backend import DeviceBackend
 from tunefork.tuner.device.discovery import after_word, or_default, select_several
@@ -89,10 +88,8 @@ def open_target(placement: Placement, settings: Settings) -> tuple[Backend, Resu
         case Problem():
             job = Job(target, seats[0].device)
             alone = len(seats) == 1 and isinstance(seats[0], LocalSeat)
-            # The protocol's `width` could be set and a team's cannot, but nobody sets it.
-            team = cast(Backend, Team(job, settings, seats))
-            backend = DeviceBackend(job, settings) if alone else team
-            told = {name: backend.conditions[name] for name in ("driver", "timing")}
+            backend = DeviceBackend(job, settings) if alone else Team(job, settings, seats)
+            told = {key: backend.conditions[key] for key in ("driver", "timing")}
             details = {**target.details, **told, **({} if alone else {"devices": len(seats)})}
             notes = [*job.notes, *crowding(seats)]
             outline = Result(

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,14 +17,14 @@ from tunefork.tuner.device.team import Team
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, TuningError
-from tunefork.tuner.final import Final, choose_finalists, further_jobs, rejections
+from tunefork.tuner.final import Final, choose_finalists, further_jobs
 from tunefork.tuner.journal import Journal, Keeper
 from tunefork.tuner.loop import Loop, StopReason
 from tunefork.tuner.measurement import Measurement
 from tunefork.tuner.objective import Objective, Scorer
 from tunefork.tuner.previous import carried_over, plans_digest
 from tunefork.tuner.result import Result
-from tunefork.tuner.time_spent import TimeSpent
+from tunefork.tuner.time_spent import Ledger
 from tunefork.tuner.verification import likely_cause
 
 logger = logging.getLogger(__name__)
@@ -57,7 +57,6 @@ class Tuning:
         self, placement: targets.Placement, request: Request, previous: Result | None
     ) -> None:
         self.placement, self._request = placement, request
-        self._devices = len(placement.seats)
         self._backend, outline = targets.open_target(placement, request.settings)
         self._job = self._backend.job if isinstance(self._backend, OnDevices) else None
         space, final = outline.space, request.final
@@ -78,8 +77,8 @@ class Tuning:
                 # Only on a device can an old cost be worked out again, from the time.
                 self._conditions["objective"] = digest(request.objective)
         self._keeper: Keeper | None = None
-        self._new: list[Measurement] = []
-        self._searching_seconds = self._final_seconds = 0.0
+        self._ledger = Ledger()
+        self._replaying = isinstance(placement.target, Result)
         self.result = replace(
             outline,
             searcher=request.strategy.label(request.budget, len(space)),
@@ -104,7 +103,7 @@ class Tuning:
             finally:
                 if isinstance(self._backend, Team):
                     self._update(notes=[*self.result.notes, *self._backend.losses])
-            self._account_for(time.perf_counter() - started)
+                self._account_for(time.perf_counter() - started)
             self._explain_failures()
             if self._keeper:
                 self._keeper.end(self.result)
@@ -126,7 +125,7 @@ class Tuning:
                 spent = len(loop.proposed) - len(self._previous)
                 outcome = request.strategy.run(loop, request.budget, spent)
         finally:
-            self._searching_seconds = time.perf_counter() - started - loop.waited
+            self._ledger.seconds["searching"] = time.perf_counter() - started - loop.waited
             with suppress(TuningError):  # such as a full disk, which is being reported already
                 if self._job:
                     loop.take_in_finished()
@@ -139,7 +138,8 @@ class Tuning:
 
     def _open_loop(self) -> Loop:
         request, backend = self._request, self._backend
-        several = f"{self._devices} × " * (self._devices > 1)
+        devices = len(self.placement.seats)
+        several = f"{devices} × " * (devices > 1)
         logger.info("%s: tuning on %s%s", backend.name, several, backend.device)
         for note in self.result.notes:
             logger.warning("%s", note)
@@ -178,8 +178,9 @@ class Tuning:
         return self._scorer(timed) if self._scorer else timed
 
     def _hear(self, index: int, measurement: Measurement) -> bool:
+        if not self._replaying:
+            self._ledger.add(measurement)
         if self._job:
-            self._new.append(measurement)
             self._job.fingerprint(measurement.config)  # now, so that Ctrl-C need not wait for all
         if self._keeper:
             position = self._loop.proposed.get(index, len(self._loop.proposed))
@@ -197,18 +198,14 @@ class Tuning:
         while isinstance(backend := self._backend, OnDevices):
             rejected_before = len(self.result.rejected)
             self._hold_final(backend)
-            for rejected in self._rejections(backend):
-                self._update(rejected=[*self.result.rejected, rejected])
+            with self._ledger.spending("verifying"):
+                for rejected in backend.rejections(self.result.ranking, self._further):
+                    self._update(rejected=[*self.result.rejected, rejected])
             if len(self.result.rejected) == rejected_before or not self.result.ranking:
                 return
             if self.result.best in self.result.finalists:
                 return
             self._update(finalists=[])
-
-    def _rejections(self, backend: OnDevices) -> Iterable[Measurement]:
-        if isinstance(backend, Team):
-            return backend.rejections(self.result.ranking, self._further)
-        return rejections(self.result.ranking, self._further, backend.settings)
 
     def _hold_final(self, backend: OnDevices) -> None:
         if not (configs := choose_finalists(self.result.ranking, self._request.final)):
@@ -217,9 +214,8 @@ class Tuning:
         retimed = self._keeper.recall_final(indices) if self._keeper else None
         if retimed is None:
             logger.info("%s: timing %d finalists again", backend.name, len(indices))
-            started = time.perf_counter()
-            retimed = backend.time_finalists(indices)
-            self._final_seconds += time.perf_counter() - started
+            with self._ledger.spending("timing"):
+                retimed = backend.time_finalists(indices)
         retimed = list(map(self._score_again, retimed))
         rejected = [*self.result.rejected, *(m for m in retimed if not m.ok)]
         self._update(finalists=[m for m in retimed if m.ok], rejected=rejected)
@@ -227,12 +223,8 @@ class Tuning:
             self._keeper.add_final(indices, retimed)
 
     def _account_for(self, seconds: float) -> None:
-        searching = self._searching_seconds
-        spent = TimeSpent(searching=round(searching, 3))
-        if self._job:
-            in_all = seconds * self._devices
-            spent = TimeSpent.on_devices(self._new, searching, self._final_seconds, in_all)
-        self._update(seconds=round(seconds, 3), time_spent=spent)
+        devices = 0 if self._replaying else max(1, len(self.placement.seats))
+        self._update(seconds=round(seconds, 3), time_spent=self._ledger.total(seconds * devices))
 
     def _explain_failures(self) -> None:
         result = self.result

@@ -1,18 +1,15 @@
-"""Who gets into the final, and whether the winner holds up on further problems."""
+"""Who gets into the final, and which further problems the winner must pass."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from tunefork.tuner.device.job import Job
-from tunefork.tuner.device.rig import Rig
-from tunefork.tuner.device.timing import Settings, hopeless
+from tunefork.tuner.device.timing import hopeless
 from tunefork.tuner.device.turns import LEAST_ROUNDS
 from tunefork.tuner.errors import InputError, require_count, require_positive
 from tunefork.tuner.formula import Config
-from tunefork.tuner.measurement import Measurement, Status
+from tunefork.tuner.measurement import Measurement
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.result import TIE_MARGIN
 
@@ -42,7 +39,7 @@ class Final:
     @property
     def further_problems(self) -> list[Problem]:
         given = self.validate_on
-        return list(given) if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
+        return list(given) if isinstance(given, Sequence) else [given]
 
 
 def choose_finalists(ranking: Sequence[Measurement], final: Final) -> list[Config]:
@@ -64,35 +61,12 @@ def further_jobs(final: Final, job: Job) -> list[Job]:
     """The problems to validate on, checked now so that no mistake in them waits for the end."""
     jobs = [Job(problem, job.device) for problem in final.further_problems]
     for number, further in enumerate(jobs):
+        if (language := further.problem.language) != job.problem.language:
+            raise InputError(
+                f"validate_on[{number}] is in {language}; give it language={job.problem.language!r}"
+            )
         if further.space.parameters.keys() != job.space.parameters.keys():
-            raise InputError(f"validate_on[{number}] has other parameters than {job.problem.name}")
+            raise InputError(f"validate_on[{number}] has other parameters than {job.name}")
         if not (further.expected or further.reference or further.verified):
             raise InputError(f"validate_on[{number}] has nothing to check its outputs against")
     return jobs
-
-
-def rejections(
-    ranking: Iterable[Measurement], further: Sequence[Job], settings: Settings
-) -> Iterable[Measurement]:
-    """The leaders that fail on a further problem, down to the first that passes them all."""
-    with ExitStack() as open_rigs:
-
-        @cache
-        def rig_for(job: Job) -> Rig:
-            return open_rigs.enter_context(closing(Rig(job, settings, compilers=1)))
-
-        def failure(config: Config) -> Measurement | None:
-            for number, job in enumerate(further):
-                where = f"on validate_on[{number}]"
-                try:
-                    index = job.space.index(config)
-                except InputError as error:
-                    return Measurement(config, Status.LAUNCH_ERROR, message=f"{where}: {error}")
-                if not (trial := rig_for(job).trial(index, timed=False)).ok:
-                    return Measurement(config, trial.status, message=f"{where}: {trial.message}")
-            return None
-
-        for leader in ranking:
-            if (rejected := failure(leader.config)) is None:
-                return
-            yield rejected

@@ -1,12 +1,15 @@
 """What a program makes of its defines, as far as can be told without compiling it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+
+from tunefork.tuner.errors import InputError
 
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TEMPLATE = re.compile(r"\btemplate\s*<([^<>]*)>")
+_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if(?:n?def)?\b((?:\\\n|.)*)", re.MULTILINE)
 _DECLARED = re.compile(r"(?:^|,)[^,=]*?\w[\s.]+(\w+)\s*(?==|,|$)")
 
 
@@ -29,6 +32,17 @@ def readable(defines: Mapping[str, object], texts: Iterable[str]) -> set[str]:
     return found
 
 
+def left_to_templates(defines: set[str], texts: Sequence[str]) -> set[str]:
+    """The defines that must be left out, since a template declares their names."""
+    declared = defines & set[str]().union(*map(template_parameters, texts))
+    if declared and (tested := declared & set[str]().union(*map(_tested, texts))):
+        raise InputError(
+            f"{min(tested)} is a template's parameter, so it cannot be a #define too, and the #if "
+            "that tests it would never see its value; use `if constexpr`, or rename one of them"
+        )
+    return declared
+
+
 @lru_cache(maxsize=256)
 def template_parameters(text: str) -> frozenset[str]:
     """The names that C++ templates declare, which a define of the same name would wreck."""
@@ -38,13 +52,26 @@ def template_parameters(text: str) -> frozenset[str]:
 
 def expanded(kernel: str, defines: Mapping[str, object]) -> str:
     """A kernel's name, with the value of each define among its template arguments."""
+    name, bracket, arguments = kernel.partition("<")
+    return name + bracket + _substituted(arguments, defines)
+
+
+def _substituted(text: str, defines: Mapping[str, object]) -> str:
+    """As by the preprocessor, where a value may name any define but its own."""
 
     def value(word: re.Match[str]) -> str:
-        given = defines.get(word[0], word[0])
-        return str(int(given) if isinstance(given, bool) else given)
+        others = dict(defines)
+        if (given := others.pop(word[0], None)) is None:
+            return word[0]
+        return _substituted(str(int(given) if isinstance(given, bool) else given), others)
 
-    name, bracket, arguments = kernel.partition("<")
-    return name + bracket + _WORD.sub(value, arguments)
+    return _WORD.sub(value, text)
+
+
+@lru_cache(maxsize=256)
+def _tested(text: str) -> frozenset[str]:
+    """The names in the preprocessor's conditions."""
+    return frozenset(_WORD.findall(" ".join(_CONDITION.findall(_COMMENT.sub(" ", text)))))
 
 
 def _spelled(name: str, words: set[str], pasting: bool) -> bool:

@@ -1,6 +1,7 @@
 """One configuration as plain data: all that a worker needs to build and launch it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Program:
     options: tuple[str, ...]
     symbols: tuple[str, ...] = ()
     """In C++, the kernels and constants that launches name, which the compiler must export."""
+    headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """By path, a digest of each file that it may include. The source holds one of them all."""
 
 
 @dataclass(frozen=True)

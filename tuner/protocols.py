@@ -44,10 +44,12 @@ class Backend(Protocol):
     name: str
     device: str
     space: Space
-    width: int
-    """How many configurations it can work on at once."""
     simulated_seconds: float
     """Time that the measurements stand for but did not take, as on a recording."""
+
+    @property
+    def width(self) -> int:
+        """How many configurations it can work on at once."""
 
     @property
     def conditions(self) -> Mapping[str, str]:

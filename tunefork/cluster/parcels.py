@@ -5,25 +5,16 @@ references therefore never run on a node; of the user's functions, only `check` 
 """
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from copy import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import cast
 
-from tunefork.tuner.arguments import Array, Written
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.workshop import Workshop
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formula import Config, Value
+from tunefork.tuner.headers import require_unedited
 from tunefork.tuner.plan import Plan, Program
-from tunefork.tuner.planner import Planner
-from tunefork.tuner.problem import Problem
-
-# A define counts too, since `#include NAME` may follow.
-_HEADER_NAME = re.compile(r'(?:#\s*include|#\s*define\s+\w+|-D\w+=)\s*["<]([\w ./+-]{1,200})[">]')
 
 
 @dataclass(frozen=True)
@@ -41,34 +32,31 @@ class Order:
 
 def order_for(job: Job, config: Config) -> Order:
     try:
-        plan = job.planner.plan(config)
+        plan = job.plan(config)
     except InputError as error:
         return Order(config, (), str(error), {}, Path.cwd())
     headers: dict[Path, bytes] = {}
     for program in {step.program for step in plan}:
-        folders = [Path(option[2:]) for option in program.options if option.startswith("-I")]
-        text = "\n".join([*program.options, program.source])
-        _gather_headers(text, [*folders, Path.cwd()], headers)
+        headers |= {path: path.read_bytes() for path in map(Path, program.headers)}
+        require_unedited(program)
     return Order(config, plan, "", headers, Path.cwd())
 
 
-def _gather_headers(text: str, folders: Sequence[Path], found: dict[Path, bytes]) -> None:
-    for name in _HEADER_NAME.findall(text):
-        for path in (Path(os.path.normpath((folder / name).absolute())) for folder in folders):
-            if path not in found and path.is_file():
-                found[path] = path.read_bytes()
-                _gather_headers(
-                    found[path].decode(errors="replace"), [path.parent, *folders], found
-                )
+class SentJob(Job):
+    """A job's arrays and their answers. In place of a problem and a planner, it has orders."""
 
+    reference: "SentJob | None"
 
-class SentPlanner:
-    """Stands in for a job's planner on a node, and knows the plans that it was sent."""
-
-    def __init__(self, buffers: list[Array | Written]) -> None:
-        self.buffers = buffers
+    def __init__(self, job: Job, orders: Iterable[Order] = ()) -> None:
+        self.name, self.runtime = job.name, job.runtime
+        self.device, self.space = job.device, job.space
+        self.buffers, self.outputs, self.expected = job.buffers, job.outputs, job.expected
+        kernel = job.reference
+        self.reference = SentJob(kernel, [order_for(kernel, kernel.space[0])]) if kernel else None
+        self._mirror = _Mirror()
         self._orders: dict[frozenset[tuple[str, Value]], Order] = {}
-        self._workshop: Workshop | None = None
+        for order in orders:
+            self.learn(order)
 
     def learn(self, order: Order) -> None:
         self._orders[frozenset(order.config.items())] = order
@@ -80,18 +68,31 @@ class SentPlanner:
         order = self._orders[frozenset(config.items())]
         if order.refusal:
             raise InputError(order.refusal)
-        if not order.headers:
-            return order.plan
-        for path, content in order.headers.items():
-            # Never written twice: a compiler may be reading it.
-            if not (copied := self._mirrored(path)).exists():
-                copied.parent.mkdir(parents=True, exist_ok=True)
-                copied.write_bytes(content)
-        return tuple(replace(s, program=self._redirected(s.program, order)) for s in order.plan)
+        return self._mirror.unpack(order) if order.headers else order.plan
 
     def rates(self, config: Config, time_ms: float) -> dict[str, float]:
         """The caller adds them, since it has the formulas."""
         return {}
+
+    def close(self) -> None:
+        self._mirror.close()
+        if self.reference:
+            self.reference.close()
+
+
+class _Mirror:
+    """The caller's headers, in a copy of its tree that goes when the run ends."""
+
+    def __init__(self) -> None:
+        self._workshop: Workshop | None = None
+
+    def unpack(self, order: Order) -> Plan:
+        for path, content in order.headers.items():
+            # Never written twice: a compiler may be reading it.
+            if not (copied := self._place_of(path)).exists():
+                copied.parent.mkdir(parents=True, exist_ok=True)
+                copied.write_bytes(content)
+        return tuple(replace(s, program=self._redirected(s.program, order)) for s in order.plan)
 
     def close(self) -> None:
         if self._workshop:
@@ -99,36 +100,13 @@ class SentPlanner:
 
     def _redirected(self, program: Program, order: Order) -> Program:
         def redirect(option: str) -> str:
-            folder = self._mirrored(order.working_folder / option[2:])
+            folder = self._place_of(order.working_folder / option[2:])
             folder.mkdir(parents=True, exist_ok=True)  # even if empty, for `../header.h`
             return f"-I{folder}"
 
         options = [redirect(o) if o.startswith("-I") else o for o in (*program.options, "-I.")]
-        return replace(program, options=tuple(options))
+        return replace(program, options=tuple(options), headers={})
 
-    def _mirrored(self, path: Path) -> Path:
-        """Where a path of the caller's is, in a copy of its tree that goes when the run ends."""
+    def _place_of(self, path: Path) -> Path:
         self._workshop = self._workshop or Workshop()
         return self._workshop.folder / os.path.normpath(path).lstrip("/")
-
-
-def packed(job: Job, orders: Iterable[Order] = ()) -> Job:
-    """The job with its arrays and their answers, but with no formulas and no files."""
-    sent, problem, planner = copy(job), job.problem, SentPlanner(job.planner.buffers)
-    for order in orders:
-        planner.learn(order)
-    heading = SimpleNamespace(
-        name=problem.name, language=problem.language, _runtime=problem._runtime
-    )
-    sent.problem, sent.planner = cast(Problem, heading), cast(Planner, planner)
-    sent.expected, sent.conditions = job.expected, job.conditions
-    kernel = job.reference
-    sent.reference = kernel and packed(kernel, [order_for(kernel, kernel.space[0])])
-    return sent
-
-
-def planners_of(job: Job | None) -> Iterator[SentPlanner]:
-    """A packed job's, and then that of its reference kernel."""
-    while job:
-        yield cast(SentPlanner, job.planner)
-        job = job.reference

@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tunefork.cluster.connection import answer, connect, gist
-from tunefork.cluster.parcels import order_for, packed
+from tunefork.cluster.parcels import SentJob, order_for
 from tunefork.cluster.station import Station, validate
 from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.discovery import devices_for, every
@@ -70,7 +70,7 @@ class RemoteSeat:
     ) -> Iterator[Measurement]:
         task = _pinned(validate, self.node, max_retries=0)
         for leader in ranking:
-            jobs = _put([packed(job, [order_for(job, leader.config)]) for job in further])
+            jobs = _put([SentJob(job, [order_for(job, leader.config)]) for job in further])
             if not (rejected := answer(task.remote(self.device, leader, jobs, settings))):
                 return
             yield from rejected
@@ -82,7 +82,7 @@ class RemoteBackend:
     def __init__(self, seat: RemoteSeat, job: Job, settings: Settings, sharing: int) -> None:
         self._job = job
         if job not in _sent_jobs:
-            _sent_jobs[job] = _put(packed(job))
+            _sent_jobs[job] = _put(SentJob(job))
         threads = {"collect": 1, "close": 1}
         station = _pinned(
             Station, seat.node, concurrency_groups=threads, runtime_env=_SPARE_JANITOR
@@ -130,7 +130,7 @@ class RemoteBackend:
     def _with_rates(self, measurement: Measurement) -> Measurement:
         if measurement.time_ms is None:
             return measurement
-        rates = self._job.planner.rates(measurement.config, measurement.time_ms)
+        rates = self._job.rates(measurement.config, measurement.time_ms)
         return replace(measurement, metrics=measurement.metrics | rates)
 
 

@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
-from tunefork.cluster.parcels import Order, planners_of
+from tunefork.cluster.parcels import Order, SentJob
 from tunefork.tuner.device.description import Device
-from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.seat import LocalSeat
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.errors import TuningError
@@ -22,11 +21,10 @@ class Station:
         self._held = ExitStack()
         self._error: TuningError | None = None
 
-    def open(self, job: Job, device: Device, settings: Settings, sharing: int) -> int:
+    def open(self, job: SentJob, device: Device, settings: Settings, sharing: int) -> int:
         """Returns the backend's width."""
-        self._planner = next(planners_of(job))
-        for planner in planners_of(job):
-            self._held.callback(planner.close)
+        self._job = job
+        self._held.callback(job.close)
         self._backend = LocalSeat(device).open(job, settings, sharing)
         self._held.callback(self._backend.close)
         return self._backend.width
@@ -34,7 +32,7 @@ class Station:
     def submit(self, index: int, order: Order) -> TuningError | None:
         """The error is returned, since Ray would print each raised one that nobody fetches."""
         if not self._error:
-            self._planner.learn(order)
+            self._job.learn(order)
             try:
                 self._backend.submit(index)
             except TuningError as error:  # such as the reference kernel's, on a node that is dying
@@ -45,13 +43,13 @@ class Station:
     def collect(self) -> tuple[int, Measurement]:
         while not (finished := self._backend.collect(None)):
             pass
-        self._planner.forget(finished[1].config)
+        self._job.forget(finished[1].config)
         _outlive([finished[1]])
         return finished
 
     def time_finalists(self, indices: Sequence[int], orders: Iterable[Order]) -> list[Measurement]:
         for order in orders:
-            self._planner.learn(order)
+            self._job.learn(order)
         return _outlive(self._backend.time_finalists(indices))
 
     def close(self) -> None:
@@ -59,13 +57,12 @@ class Station:
 
 
 def validate(
-    device: Device, leader: Measurement, further: Sequence[Job], settings: Settings
+    device: Device, leader: Measurement, further: Sequence[SentJob], settings: Settings
 ) -> list[Measurement]:
     """How the leader fails on a further problem, if it does."""
     with ExitStack() as held:
         for job in further:
-            for planner in planners_of(job):
-                held.callback(planner.close)
+            held.callback(job.close)
         return _outlive(list(LocalSeat(device).rejections([leader], further, settings)))
 
 

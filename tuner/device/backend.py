@@ -4,7 +4,7 @@ Each worker process is driven by a thread that does little but wait for it, so c
 while the searcher thinks.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -15,25 +15,21 @@ from tunefork.tuner.device.pool import compiler_count
 from tunefork.tuner.device.rig import Rig, failed
 from tunefork.tuner.device.timing import Settings
 from tunefork.tuner.device.turns import time_in_turns
+from tunefork.tuner.device.validation import rejections
 from tunefork.tuner.device.worker import Cancelled, Failure
 from tunefork.tuner.measurement import Measurement
 
 _LONGEST_WAIT_SECONDS = 3600
 
 
-class DeviceBackend:
-    """No process starts until something is submitted, so resuming a finished run starts none."""
+class JobBackend:
+    """What is the same on any number of devices, so that one journal serves them all."""
 
     simulated_seconds = 0.0
 
-    def __init__(self, job: Job, settings: Settings, sharing: int = 1) -> None:
-        """`sharing` is the number of backends that split this machine's cores."""
+    def __init__(self, job: Job, settings: Settings) -> None:
         self.job, self.settings = job, settings
-        self.name, self.device, self.space = job.problem.name, job.device.name, job.space
-        self.width = max(1, compiler_count(job.device, job.data_bytes) // sharing)
-        self._finished: SimpleQueue[tuple[int, Measurement] | Exception] = SimpleQueue()
-        self._rig: Rig | None = None
-        self._hire_threads()
+        self.name, self.device, self.space = job.name, job.device.name, job.space
 
     @property
     def conditions(self) -> Mapping[str, str]:
@@ -43,6 +39,18 @@ class DeviceBackend:
 
     def fingerprint(self, index: int) -> str:
         return self.job.fingerprint(self.space[index])
+
+
+class DeviceBackend(JobBackend):
+    """No process starts until something is submitted, so resuming a finished run starts none."""
+
+    def __init__(self, job: Job, settings: Settings, sharing: int = 1) -> None:
+        """`sharing` is the number of backends that split this machine's cores."""
+        super().__init__(job, settings)
+        self.width = max(1, compiler_count(job.device, job.data_bytes) // sharing)
+        self._finished: SimpleQueue[tuple[int, Measurement] | Exception] = SimpleQueue()
+        self._rig: Rig | None = None
+        self._hire_threads()
 
     def submit(self, index: int) -> None:
         # Planning calls the user's functions, so it stays on the user's thread.
@@ -74,7 +82,13 @@ class DeviceBackend:
                 built.append(candidate)
             except Failure as failure:
                 unbuilt.append(failed(candidate, failure))
-        return time_in_turns(rig, built) + unbuilt
+        with rig.crew.quiet():  # a compiler that no build waited for may still be starting
+            return time_in_turns(rig, built) + unbuilt
+
+    def rejections(
+        self, ranking: Sequence[Measurement], further: Sequence[Job]
+    ) -> Iterable[Measurement]:
+        return rejections(ranking, further, self.settings)
 
     def close(self) -> None:
         if rig := self._rig:

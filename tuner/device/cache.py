@@ -94,13 +94,13 @@ class BinaryCache:
 
 def _lasting_folder() -> Path | None:
     root = os.environ.get("TUNEFORK_CACHE", "").strip() or platformdirs.user_cache_dir("tunefork")
-    # A folder of our own, so that evicting never touches the user's files.
-    folder = Path(root, "tunefork-builds-1").expanduser().absolute()
     try:
+        # A folder of our own, so that evicting never touches the user's files.
+        folder = Path(root, "tunefork-builds-1").expanduser().absolute()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        logger.warning("binaries will not be kept in %s: %s", folder, error.strerror)
+    except (OSError, RuntimeError) as error:  # the latter, for a user with no home
+        logger.warning("binaries will not be kept in %s: %s", root, error)
         return None
     return folder
 

@@ -13,6 +13,7 @@ from tunefork.tuner.device.runtime import Binary
 from tunefork.tuner.device.timing import TimeLimit
 from tunefork.tuner.device.worker import Failure, Worker
 from tunefork.tuner.formula import Config
+from tunefork.tuner.headers import require_unedited
 from tunefork.tuner.measurement import Status
 from tunefork.tuner.plan import BufferSlot, Plan, Program, ScratchSlot
 from tunefork.tuner.verification import TYPE_CLASH, clashes
@@ -67,7 +68,12 @@ class Examiner:
 
     def load(self, worker: Worker, candidate: Candidate, alone: bool = True) -> None:
         arguments = candidate.index, candidate.plan, candidate.binaries, alone
-        worker.call("load", *arguments, limit=self._compiling.frozen())
+        try:
+            worker.call("load", *arguments, limit=self._compiling.frozen())
+        finally:
+            for program, binary in candidate.binaries.items():
+                if not binary.code:  # so it was loaded from its source
+                    require_unedited(program)
 
     def launch(self, worker: Worker, candidate: Candidate) -> list[Finding]:
         """Launch once on poisoned outputs, and say what is wrong."""

@@ -12,6 +12,7 @@ from tunefork.tuner.device.limits import narrow, require_support
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.formula import Config, Value
+from tunefork.tuner.plan import Plan
 from tunefork.tuner.planner import Planner
 from tunefork.tuner.problem import Launch, Problem
 from tunefork.tuner.source import define_line
@@ -22,15 +23,14 @@ class Job:
 
     def __init__(self, problem: Problem, device: Device) -> None:
         self.problem, self.device = problem, device
+        self.name, self.runtime = problem.name, problem._runtime
         self.planner = Planner(problem)
+        self.buffers = self.planner.buffers
         require_support(self.planner, device)
         self.space = narrow(problem.space, self.planner, device)
         self.outputs = {
-            slot: buffer
-            for slot, buffer in enumerate(self.planner.buffers)
-            if isinstance(buffer, Written)
+            slot: buffer for slot, buffer in enumerate(self.buffers) if isinstance(buffer, Written)
         }
-        self.data_bytes = sum(array_of(buffer).nbytes for buffer in self.planner.buffers)
         if problem.reference is not None and not self.outputs:
             raise InputError(f"{problem.name} has a reference, but no Output or InOut to check")
         self.unchecked = [
@@ -41,12 +41,22 @@ class Job:
         self.verified = len(self.unchecked) < len(self.outputs)
         self._fingerprints: dict[frozenset[tuple[str, Value]], str] = {}
 
+    @property
+    def data_bytes(self) -> int:
+        return sum(array_of(buffer).nbytes for buffer in self.buffers)
+
+    def plan(self, config: Config) -> Plan:
+        return self.planner.plan(config)
+
+    def rates(self, config: Config, time_ms: float) -> dict[str, float]:
+        return self.planner.rates(config, time_ms)
+
     def fingerprint(self, config: Config) -> str:
         """A digest of a configuration's plan: its source, defines, options, sizes and scalars."""
         key = frozenset(config.items())
         if key not in self._fingerprints:
             try:
-                plan: object = self.planner.plan({n: config[n] for n in self.space.parameters})
+                plan: object = self.plan({n: config[n] for n in self.space.parameters})
             except InputError as error:
                 plan = str(error)
             self._fingerprints[key] = digest(sorted(config.items()), plan)
@@ -63,7 +73,7 @@ class Job:
         elif self.unchecked:
             shapes = ", ".join(f"{o.array.dtype} {o.array.shape}" for o in self.unchecked)
             notes.append(f"These outputs have nothing to be checked against: {shapes}.")
-        if any(np.isfortran(array_of(buffer)) for buffer in self.planner.buffers):
+        if any(np.isfortran(array_of(buffer)) for buffer in self.buffers):
             notes.append(
                 "A column-major array reaches the kernel row by row; if it should not, pass its .T."
             )
@@ -86,7 +96,7 @@ class Job:
         if len(unchecked) != len(self.outputs):
             raise InputError(
                 f"the reference {launch.name} has {len(unchecked)} Output and InOut arguments, "
-                f"and {self.problem.name} has {len(self.outputs)}"
+                f"and {self.name} has {len(self.outputs)}"
             )
         ours = [output for output in self.outputs.values() if output in unchecked]
         in_order = ours if len(ours) == len(unchecked) else list(unchecked)
@@ -116,13 +126,13 @@ class Job:
             "driver": f"{self.device.platform} {self.device.driver}",
             "source": digest([launch.bare_program({}).source for launch in listed]),
             "options": " ".join(self.planner.programs.options),
-            "inputs": digest([_content(buffer) for buffer in self.planner.buffers]),
+            "inputs": digest([_content(buffer) for buffer in self.buffers]),
             "expected outputs": digest(checks, self.reference and self.reference._identity()),
         }
 
     def _identity(self) -> object:
         """A reference's plan, less the parameter values that it was only lent."""
-        (step,) = self.planner.plan(self.space[0])
+        (step,) = self.plan(self.space[0])
         lent = {define_line(name, value) for name, value in self.space[0].items()}
         lines = [line for line in step.program.source.splitlines() if line not in lent]
         return lines, step.kernel, step.operands, self.conditions["inputs"]

@@ -36,12 +36,12 @@ def _fitting(space: Space, planner: Planner, device: Device) -> Array:
     group_fits = np.ones(len(space), dtype=bool)
     memory_fits = declared <= device.local_memory
     for launch in planner.fixed_launches:
-        if launch.local_size:
-            sides = [side for size in launch.local_size for side in _table(space, size).T]
+        if launch.sizes.local:
+            sides = [side for size in launch.sizes.local for side in _table(space, size).T]
             group_fits &= math.prod(sides) <= device.max_work_group
             for side, longest in zip(sides, device.max_work_items, strict=False):
                 group_fits &= side <= longest
-        passed = sum(_table(space, nbytes)[:, 0] for nbytes in launch.local_arguments)
+        passed = sum(_table(space, nbytes)[:, 0] for nbytes in launch.operands.local_bytes)
         memory_fits &= declared + passed <= device.local_memory
     return np.array([group_fits, memory_fits])
 

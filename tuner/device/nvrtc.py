@@ -45,6 +45,11 @@ def compile_for(architecture: str, program: Program) -> Binary:
         code = _fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, handle)
     finally:
         nvrtc.nvrtcDestroyProgram(handle)
+    if not code:
+        raise RuntimeFault(
+            f"these options make no machine code; leave out -dlto, and give -arch={architecture} "
+            "or no -arch"
+        )
     usage = {
         name: {"registers": float(registers), "spill_bytes": float(spills)}
         for name, spills, registers in _USAGE.findall(messages)

@@ -26,8 +26,10 @@ def compiler_count(device: Device, data_bytes: int) -> int:
     host_room = psutil.virtual_memory().available // 2
     if device.kind == "cpu":
         return max(1, min(cores, host_room // (_HOST_BYTES_A_WORKER + 3 * data_bytes)))
-    by_device = device.global_memory // 2 // _DEVICE_BYTES_A_CONTEXT
-    return max(1, min(cores - 1, host_room // _HOST_BYTES_A_WORKER, by_device))
+    limits = [cores - 1, host_room // _HOST_BYTES_A_WORKER]
+    if device.language == "opencl":  # NVRTC needs no context
+        limits.append(device.global_memory // 2 // _DEVICE_BYTES_A_CONTEXT)
+    return max(1, min(limits))
 
 
 class Pool:

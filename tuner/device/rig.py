@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, fields
 from functools import partial
-from threading import Lock
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from tunefork.tuner.arguments import Array, Written, shaped_like
 from tunefork.tuner.device import data, timing
+from tunefork.tuner.device.builds import Builds
 from tunefork.tuner.device.cache import BinaryCache
 from tunefork.tuner.device.crew import Crew
 from tunefork.tuner.device.examiner import Candidate, Examiner, fairly, judge
@@ -50,26 +49,27 @@ class Rig:
         self.examiner = Examiner(checked, settings.timeout, settings.timing.cold_cache)
         with ExitStack() as unless_it_fails:
             self._workshop = unless_it_fails.enter_context(closing(Workshop()))
-            arrays = data.share(job.planner.buffers, expected, self._workshop.folder)
-            runtime = job.problem._runtime
-            self._cache = BinaryCache(job.device, runtime, self._workshop.folder)
-            assignment = Assignment(self._workshop, job.device, runtime, self._cache.environment)
+            arrays = data.share(job.buffers, expected, self._workshop.folder)
+            cache = BinaryCache(job.device, job.runtime, self._workshop.folder)
+            assignment = Assignment(self._workshop, job.device, job.runtime, cache.environment)
             self.crew = Crew(assignment, arrays, compilers, settings.timeout)
             unless_it_fails.pop_all()
-        self._builds: WeakValueDictionary[Program, Lock] = WeakValueDictionary()
-        self._builds_lock = Lock()
+        self._builds = Builds(cache)
         self._best_ms = math.inf
         self._last_launch = -math.inf
 
     def plan(self, candidate: Candidate) -> None:
         try:
-            candidate.plan = self._job.planner.plan(candidate.config)
+            candidate.plan = self._job.plan(candidate.config)
         except InputError as error:
             raise Failure(Status.LAUNCH_ERROR, str(error)) from None
 
     def build(self, candidate: Candidate, rehearse: bool = True) -> None:
+        def compiled(program: Program) -> Binary:
+            return self._in_a_compiler(candidate, lambda w: self.examiner.compile(w, program))
+
         programs = dict.fromkeys(step.program for step in candidate.plan)
-        candidate.binaries = {program: self._binary(program, candidate) for program in programs}
+        candidate.binaries = {each: self._builds.binary(each, compiled) for each in programs}
         if rehearse and self.crew.on_host:
             self._in_a_compiler(candidate, lambda worker: self.examiner.rehearse(worker, candidate))
 
@@ -121,7 +121,7 @@ class Rig:
             time_ms,
             cost=time_ms,
             samples=tuple(readings),
-            metrics=self._job.planner.rates(candidate.config, time_ms) | _resources(candidate),
+            metrics=self._job.rates(candidate.config, time_ms) | _resources(candidate),
             **_spent_on(candidate),
         )
 
@@ -129,16 +129,6 @@ class Rig:
         self.crew.kill()
         self.crew.stop()
         self._workshop.close()
-
-    def _binary(self, program: Program, candidate: Candidate) -> Binary:
-        with self._builds_lock:
-            # Whoever comes second for a program waits, and then finds it in the cache.
-            turn = self._builds.setdefault(program, Lock())
-        with turn:
-            if not (binary := self._cache.get(program)):
-                binary = self._in_a_compiler(candidate, lambda w: self.examiner.compile(w, program))
-                self._cache.put(program, binary)
-        return binary
 
     def _in_a_compiler(self, candidate: Candidate, job: Callable[[Worker], T]) -> T:
         with self.crew.compilers.borrow() as worker, _stopwatch(candidate, "compile_ms"):

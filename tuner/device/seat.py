@@ -10,7 +10,7 @@ from tunefork.tuner.device.backend import DeviceBackend
 from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.timing import Settings
-from tunefork.tuner.final import rejections
+from tunefork.tuner.device.validation import rejections
 from tunefork.tuner.measurement import Measurement
 
 

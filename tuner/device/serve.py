@@ -4,18 +4,19 @@ import importlib
 import resource
 import sys
 from multiprocessing.connection import Connection
+from typing import Any
 
 from tunefork.tuner.device.bench import Bench
 from tunefork.tuner.device.runtime import RuntimeFault
 from tunefork.tuner.device.worker import Reply
 
 
-def serve(connection: "Connection[object, tuple[str, tuple[object, ...]]]") -> None:
+def serve(connection: "Connection[object, tuple[str, tuple[Any, ...]]]") -> None:
     runtime_name, (device, data) = connection.recv()
     module, _, name = runtime_name.partition(":")
     try:
         runtime = getattr(importlib.import_module(module), name)(device)
-        bench = Bench(runtime, device, data)  # type: ignore[arg-type]
+        bench = Bench(runtime, device, data)
     except RuntimeFault as fault:
         connection.send((Reply.BROKEN, str(fault)))
         return

@@ -4,11 +4,11 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
-from tunefork.tuner.device.backend import DeviceBackend
+from tunefork.tuner.device.backend import JobBackend
 from tunefork.tuner.device.job import Job
 from tunefork.tuner.device.seat import Member, Seat
 from tunefork.tuner.device.timing import Settings
@@ -20,18 +20,15 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.002
 
 
-class Team:
+class Team(JobBackend):
     """A backend that hands each configuration to the least busy of its members.
 
     What a lost member had in hand goes to the others, so no configuration is blamed for a loss.
     Construction starts nothing.
     """
 
-    simulated_seconds = 0.0
-
     def __init__(self, job: Job, settings: Settings, seats: Sequence[Seat]) -> None:
-        self.job, self.settings = job, settings
-        self.name, self.device, self.space = job.problem.name, job.device.name, job.space
+        super().__init__(job, settings)
         self.losses: list[str] = []
         """A sentence on each device that was lost."""
         self._seats = list(seats)
@@ -43,14 +40,6 @@ class Team:
     def width(self) -> int:
         """Asking opens the members, which alone know what their machines can take."""
         return sum(self._widths.values())
-
-    @property
-    def conditions(self) -> Mapping[str, str]:
-        """Those of one device, so that a journal serves any number of them."""
-        return DeviceBackend(self.job, self.settings).conditions
-
-    def fingerprint(self, index: int) -> str:
-        return self.job.fingerprint(self.space[index])
 
     def submit(self, index: int) -> None:
         self._waiting.append(index)

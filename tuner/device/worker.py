@@ -86,15 +86,9 @@ class Worker:
             return
         if self._assignment.cancel.is_set():
             raise Cancelled
-        self._connection, theirs = Pipe()
-        with theirs, self._signals:
-            workshop, environment = self._assignment.workshop, self._assignment.environment
-            self._process = workshop.start(theirs.fileno(), self._log, environment)
-            if self._paused:
-                signal_group(self._process, signal.SIGSTOP)
-        self.jobs = 0
         limit = TimeLimit("starting", fixed=_START_SECONDS)
         try:
+            self._spawn()
             self.call(self._assignment.runtime, self._assignment.device, self._data, limit=limit)
             if self._prime_compiler:
                 self.call("prime_compiler", limit=limit)
@@ -160,6 +154,18 @@ class Worker:
         if process:
             self._assignment.workshop.end(process)
             self._connection.close()
+
+    def _spawn(self) -> None:
+        workshop, environment = self._assignment.workshop, self._assignment.environment
+        try:
+            self._connection, theirs = Pipe()
+            with theirs, self._signals:
+                self._process = workshop.start(theirs.fileno(), self._log, environment)
+                if self._paused:
+                    signal_group(self._process, signal.SIGSTOP)
+        except OSError as error:  # such as a limit on processes or on open files
+            raise Failure(Status.CRASH, str(error)) from None
+        self.jobs = 0
 
     def _await_reply(self, limit: TimeLimit) -> None:
         allowed, waited, answered = limit.seconds(), 0.0, False
