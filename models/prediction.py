@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.models.regression import Regression
+from tunefork.models.scores import ranks
 from tunefork.tuner import grid
 from tunefork.tuner.errors import InputError, SearcherError, require_count
 from tunefork.tuner.loop import Loop, blaming
@@ -64,8 +65,8 @@ def accuracy(predicted: Costs, measured: Costs) -> tuple[float | None, float | N
     nonzero = measured != 0
     errors = abs(predicted[nonzero] / measured[nonzero] - 1)
     error = float(np.median(errors)) if len(errors) else math.inf
-    ranks = np.array([_ranks(predicted), _ranks(measured)])
-    correlation = float(np.corrcoef(ranks)[0, 1]) if np.ptp(ranks, axis=1).all() else None
+    places = np.array([ranks(predicted), ranks(measured)])
+    correlation = float(np.corrcoef(places)[0, 1]) if np.ptp(places, axis=1).all() else None
     return error if math.isfinite(error) else None, correlation
 
 
@@ -150,8 +151,3 @@ def _ask(model: Model, method: Callable[[Indices], Costs], indices: Indices) -> 
     if np.isnan(costs).any():
         raise SearcherError(f"{name} predicted NaN; note that a failure's cost is inf")
     return costs
-
-
-def _ranks(values: Costs) -> Costs:
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(counts) - counts / 2)[which])

@@ -11,11 +11,16 @@ import numpy as np
 from tunefork.tuner.protocols import Costs
 
 
+def ranks(costs: Costs) -> Costs:
+    """Each cost's place, from 0.5 for the best. Equal costs share the mean of their places."""
+    _, which, counts = np.unique(costs, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - counts / 2)[which])
+
+
 def normal_scores(costs: Costs) -> Costs:
     """Where each cost would lie if all were normally distributed. Failures share the last place."""
-    _, which, counts = np.unique(costs, return_inverse=True, return_counts=True)
-    shares = (np.cumsum(counts) - counts / 2) / len(costs)
-    return np.array(list(map(NormalDist().inv_cdf, shares.tolist())))[which]
+    shares = ranks(costs) / len(costs)
+    return np.array(list(map(NormalDist().inv_cdf, shares.tolist())))
 
 
 def costs_at(scores: Costs, known_scores: Costs, known_costs: Costs) -> Costs:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tunefork.models.scores import ranks
 from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.protocols import Costs
 from tunefork.tuner.result import Result
@@ -137,12 +138,11 @@ def _importance(codes: NDArray[np.integer], costs: Costs) -> float | None:
     Ranks keep a few very slow configurations from deciding it. The adjustment takes away what
     many values would explain by chance.
     """
-    _, level, tied = np.unique(costs, return_inverse=True, return_counts=True)
-    ranks = (np.cumsum(tied) - tied / 2)[level]
+    places = ranks(costs)
     _, group, sizes = np.unique(codes, return_inverse=True, return_counts=True)
     if len(costs) < 2 * len(sizes):
         return None
-    if len(tied) == 1:
+    if not np.ptp(places):
         return 0.0
-    residuals = ranks - (np.bincount(group, ranks) / sizes)[group]
-    return max(0.0, float(1 - residuals.var(ddof=len(sizes)) / ranks.var(ddof=1)))
+    residuals = places - (np.bincount(group, places) / sizes)[group]
+    return max(0.0, float(1 - residuals.var(ddof=len(sizes)) / places.var(ddof=1)))

@@ -29,9 +29,7 @@ class Plan:
             raise InputError("a comparison needs a budget")
         require_count("budget", self.budget.count)
         for name, minimum in ("repeats", 1), ("seed", 0), ("batch", 1):
-            if getattr(self, name) is None:
-                raise InputError(f"{name} must be a whole number, not None")
-            require_count(name, getattr(self, name), minimum)
+            require_count(name, getattr(self, name), minimum, optional=False)
         if self.budget.seconds == math.inf:
             raise InputError("seconds must be finite")
         noise: object = self.noise

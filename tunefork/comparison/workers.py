@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from joblib.externals.loky import get_reusable_executor
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from threadpoolctl import threadpool_limits
 
+from tunefork.progress import standard_error
 from tunefork.tuner.errors import InputError, SearcherError, require_count
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def start_workers(jobs: Jobs, progress: bool, total: int) -> Iterator[Workers]:
         BarColumn(),
         MofNCompleteColumn(),
         TimeRemainingColumn(),
-        console=(console := Console(stderr=True)),
+        console=(console := standard_error()),
         disable=not (progress and (console.is_terminal or console.is_jupyter)),
         transient=True,
     )
