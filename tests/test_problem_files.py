@@ -120,6 +120,37 @@ def test_a_python_file_runs_as_a_module_of_its_folder_and_may_define_several(tun
 
 
 @pytest.mark.parametrize(
+    ("given", "baseline"),
+    [
+        ("T=unsigned int, F=0.5, ON=true", {"T": "unsigned int", "F": 0.5, "ON": True}),
+        ("T=1 F=1 ON=0", {"T": "1", "F": 1.0, "ON": False}),
+        ("T='pair<a, b>';F=5e-1;ON=False", {"T": "pair<a, b>", "F": 0.5, "ON": False}),
+    ],
+)
+def test_a_baseline_may_have_any_kind_of_value(tune, tmp_path, given, baseline):
+    (tmp_path / "mine.py").write_text(
+        "from tunefork import Function, Space\n"
+        "given = {'T': ['unsigned int', '1', 'pair<a, b>'], 'F': [0.5, 1.0], 'ON': [False, True]}\n"
+        "problem = Function(lambda F: F, Space(given))\n"
+    )
+    tune("mine.py", "--baseline", given, "--budget", 1, "-o", "r.json", code=0)
+    assert repr(tunefork.load("r.json").baseline) == repr(baseline)
+    assert "F=2 is not one of" in tune("mine.py", "--baseline", "F=2", code=2).err
+
+
+def test_a_path_that_cannot_be_looked_at_gets_a_message(tune):
+    assert "name too long" in tune("x" * 300, code=2).err
+
+
+def test_help_is_in_sections_and_loads_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "tunefork", "tune", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--baseline" in done.stdout.partition("Measuring:")[2]
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"typer", "numpy", "rich.markdown"} == {"typer"}
+
+
+@pytest.mark.parametrize(
     ("code", "parts"),
     [
         ("def f():\n    return 1 / 0\nf()", ["ZeroDivisionError", "line 5", "line 4", "1 / 0"]),

@@ -11,7 +11,7 @@ from tunefork import InOut, Local, TuningError, devices
 from tunefork.cli import main
 from tunefork.problem_files import fields
 from tunefork.problem_files.document import T1Warning
-from tunefork.problem_files.t1 import T1File
+from tunefork.problem_files.t1 import T1File, outline
 from tunefork.tuner.device.discovery import select
 from tunefork.tuner.plan import BufferSlot, ConstantBytes, LocalBytes
 from tunefork.tuner.planner import Planner
@@ -249,6 +249,7 @@ def test_the_settings_and_what_overrides_them(write):
     assert file.settings(searcher="pso", device=0) == {"searcher": "pso", "device": 0}
     file = T1File(write(Search={"Name": "Random"}, Device={"PlatformId": 0, "DeviceId": 0}))
     assert file.settings()["fraction"] == 1
+    assert "fraction" not in file.settings(searcher="bayes")
     assert select(file.settings()["device"]) == devices()[0]
 
 
@@ -295,6 +296,11 @@ def open_whole(path):
             "conditions may take more than the limit",
         ),
         ({"GlobalSize": {"X": "N"}}, "GlobalSize.X.*unknown parameter 'N'"),
+        ({"GlobalSize": {"X": "T - 2"}}, "GlobalSize.X is -1, but must be"),
+        ({"TuningParameters": [parameter("W", [10**400])]}, "that a double can hold"),
+        ({"Conditions": [{"Expression": "max(W) > 8"}]}, "'W' is not a list"),
+        ({"General": {"OutputFile": "../elsewhere"}}, "outside the working directory"),
+        ({"Language": "CUDA", "Arguments": [zeros(Name="", MemType="Constant")]}, "needs a Name"),
         ({"GridDivX": ["W"]}, "ProblemSize, which is missing"),
         ({"Arguments": [vector(FillType="Script")]}, "Script is not supported"),
         ({"Arguments": [zeros(MemoryType="Symbol")]}, "Symbol is for CUDA"),
@@ -338,6 +344,10 @@ def test_what_would_change_the_measurement_is_an_error(write, changes, message):
         ({"General": {"OutputFlie": "x"}}, "did you mean 'OutputFile'"),
         ({"General": {"OutputFormat": "XML"}}, "saved as JSON"),
         ({"Profiling": True}, "Profiling"),
+        ({"GlobalSize": {"X": "32 * (2 - T)"}}, "at least 1 in 2 of 4 configurations"),
+        ({"Language": "CUDA", "Device": {"PlatformId": 1}}, "PlatformId is ignored"),
+        ({"Arguments": [generated("i", MemoryType="Local")]}, "its fill is ignored"),
+        ({"Arguments": [zeros(MemoryType="Scalar", Size=1, Output=1)]}, "Output is ignored"),
         ({"GlobalSize": {"X": "40"}}, "rounded up.* in 2 of 4 configurations, such as W=16"),
         ({"Arguments": [generated("i", FillValue=1)]}, "FillValue of v"),
         ({"Conditions": [{"Expression": "W > 8", "Parameters": ["Q"]}]}, "parameter 'Q'"),
@@ -383,6 +393,29 @@ def test_show_gives_the_space_and_what_would_stop_a_run(write, capsys):
     shown = json.loads(brace + rest)
     assert (shown["configurations"], shown["parameters"]) == (3, {"W": [8, 16], "T": [1, 2]})
     assert len(shown["obstacles"]) == len(shown["warnings"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"KernelName": "my kernel"}, "name of a kernel"),
+        ({"CompilerOptions": ['-DA="b']}, "closing quotation"),
+        ({"Arguments": [zeros(Type="uint8", FillValue=300)]}, "cannot hold"),
+        ({"General": {"OutputFile": "x" * 300}}, "name too long"),
+        ({"Profiling": "often"}, "Expected `bool`"),
+    ],
+    ids=range(5),
+)
+def test_an_obstacle_is_found_without_a_run_and_told_once(write, changes, message):
+    (obstacle,) = outline(T1File(write(**changes))).obstacles
+    assert message in obstacle
+
+
+def test_launch_sizes_are_worked_out_within_the_limit(write, monkeypatch):
+    file = T1File(write(Language="CUDA", LocalSize={"X": "W" + " * T" * 20}))
+    monkeypatch.setattr("tunefork.problem_files.t1.MAX_STEPS", 100)
+    with pytest.raises(TuningError, match="limit of 100 operations"):
+        _ = file.problem
 
 
 def test_a_cuda_file_has_templates_constants_and_shared_memory(write):

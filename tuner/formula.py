@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any
@@ -121,6 +122,14 @@ class Formula:
         if self._whole_argument and isinstance(error, TypeError):
             message += f" ({self._whole_argument!r} is no parameter, so it got the whole dict)"
         return message
+
+
+def read_value(text: str) -> Value:
+    """What someone typed: a number or a bool if it reads as one, and else text, less its quotes."""
+    for number in int, float:
+        with suppress(ValueError):
+            return number(text)
+    return {"true": True, "false": False}.get(text.lower(), text.strip("'\""))
 
 
 def describe_config(config: Mapping[str, object]) -> str:

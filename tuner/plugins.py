@@ -7,7 +7,6 @@ import pkgutil
 import re
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,10 +14,10 @@ from types import ModuleType
 from typing import Any
 
 from tunefork.tuner.errors import InputError, TuningError, unknown
+from tunefork.tuner.formula import Value, read_value
 
-Setting = bool | int | float | str | None
+Setting = Value | None
 
-_WORDS = {"true": True, "false": False, "none": None}
 _FILE = re.compile(r"(?P<path>.+?\.py)(?::(?P<name>\w+))?(?=[:+]|$)")
 _NAME = re.compile(r"[\w.-]*")
 # A plus sign ends the settings, unless it is in an exponent.
@@ -41,7 +40,7 @@ class Spec:
 
     def create(self) -> Any:
         try:
-            return construct(self._resolve(), self.settings, self.name)
+            return _construct(self._resolve(), self.settings, self.name)
         except TuningError:
             raise
         except Exception as error:
@@ -122,7 +121,7 @@ class Registry:
         return name, origins[name], rest
 
 
-def construct(factory: Callable[..., Any], settings: Mapping[str, Setting], name: str) -> Any:
+def _construct(factory: Callable[..., Any], settings: Mapping[str, Setting], name: str) -> Any:
     """Call `factory`, with an error that lists its settings if it lacks one of these."""
     parameters = inspect.signature(factory).parameters
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -141,7 +140,7 @@ def instance_of(plugin: Any) -> Any:
     """The object that a spec or a class stands for; any other object as it is."""
     if isinstance(plugin, Spec):
         return plugin.create()
-    return construct(plugin, {}, plugin.__name__) if isinstance(plugin, type) else plugin
+    return _construct(plugin, {}, plugin.__name__) if isinstance(plugin, type) else plugin
 
 
 def require_methods(plugin: object, kind: str, *methods: str) -> None:
@@ -157,15 +156,8 @@ def _parse_settings(text: str, owner: str) -> dict[str, Setting]:
             raise InputError(f"{owner}: write each setting as key=value, not {pair!r}")
         if key in settings:
             raise InputError(f"{owner}: {key} is set twice")
-        settings[key] = _parse_value(value)
+        settings[key] = None if value.lower() == "none" else read_value(value)
     return settings
-
-
-def _parse_value(text: str) -> Setting:
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
-    return _WORDS.get(text.lower(), text.strip("'\""))
 
 
 def _shown(value: object) -> Setting:

@@ -2,12 +2,14 @@
 
 import logging
 import sys
+from typing import Annotated, NoReturn
 
 import typer
 
 from tunefork.cli.common import messages
 from tunefork.cli.compare import Peers, compare
 from tunefork.cli.export import export
+from tunefork.cli.help import SectionedCommand
 from tunefork.cli.listing import devices, kernels
 from tunefork.cli.params import params
 from tunefork.cli.show import show
@@ -19,18 +21,31 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 app.command()(devices)
 app.command()(kernels)
-app.command()(tune)
+app.command(cls=SectionedCommand)(tune)
 app.command()(show)
-app.command()(compare)
+app.command(cls=SectionedCommand)(compare)
 app.command()(export)
 app.add_typer(params, name="params")
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version  # slow to import
+
+        print(f"tunefork {version('tunefork')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _log_to_standard_error() -> None:
+def _log_to_standard_error(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version)
+    ] = False,
+) -> None:
     logger = logging.getLogger("tunefork")
     logger.setLevel(logging.INFO)
     logger.handlers = [_MessageHandler()]
@@ -48,5 +63,14 @@ def main(arguments: list[str] | None = None, peers: Peers | None = None) -> None
     try:
         app(args=arguments, prog_name="tunefork", obj=peers)
     except TuningError as error:
-        messages.print(f"error: {error}", style="red", soft_wrap=True)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(str(error), status=2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        # Even asking whether a path exists can fail, as in a folder that one may not enter.
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}", status=2)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    messages.print(f"error: {message}", style="red", soft_wrap=True)
+    sys.exit(status)

@@ -5,16 +5,15 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tunefork.cli.common import AsJson, messages, print_json, results
+from tunefork.cli.common import AsJson
+from tunefork.cli.help import option
 from tunefork.tuner.errors import InputError
 
 if TYPE_CHECKING:
-    from tunefork.comparison import Comparison
     from tunefork.comparison.entrants import Entry
     from tunefork.comparison.targets import Source, Sources
     from tunefork.comparison.workers import Jobs
@@ -39,10 +38,6 @@ _FOR_SEARCHERS = (
 )
 
 
-def _option(panel: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel)
-
-
 def compare(
     context: typer.Context,
     targets: Annotated[
@@ -62,17 +57,17 @@ def compare(
             "my.py:MySearcher or Label=pso. Repeat it, or use commas.",
         ),
     ] = None,
-    budget: Annotated[int | None, _option("Runs", "Evaluations in a run; 100 by default.")] = None,
+    budget: Annotated[int | None, option("Runs", "Evaluations in a run; 100 by default.")] = None,
     fraction: Annotated[
-        float | None, _option("Runs", "The budget as a share of each space.")
+        float | None, option("Runs", "The budget as a share of each space.")
     ] = None,
-    seconds: Annotated[float | None, _option("Runs", "The budget in simulated seconds.")] = None,
-    repeats: Annotated[int, _option("Runs", "Runs of each searcher on each target.")] = 20,
-    seed: Annotated[int, _option("Runs", "What each run's seed is derived from.")] = 0,
-    batch: Annotated[int, _option("Runs", "Proposals in flight at once.")] = 1,
-    noise: Annotated[float, _option("Runs", "Noise on the costs heard; 0.02 is 2%.")] = 0.0,
+    seconds: Annotated[float | None, option("Runs", "The budget in simulated seconds.")] = None,
+    repeats: Annotated[int, option("Runs", "Runs of each searcher on each target.")] = 20,
+    seed: Annotated[int, option("Runs", "What each run's seed is derived from.")] = 0,
+    batch: Annotated[int, option("Runs", "Proposals in flight at once.")] = 1,
+    noise: Annotated[float, option("Runs", "Noise on the costs heard; 0.02 is 2%.")] = 0.0,
     jobs: Annotated[
-        str | None, _option("Runs", "Processes, one a core by default; or ray, for a cluster.")
+        str | None, option("Runs", "Processes, one a core by default; or ray, for a cluster.")
     ] = None,
     output: Annotated[
         Path | None,
@@ -85,27 +80,28 @@ def compare(
         Path | None, typer.Option(help="A finished comparison's folder, to add the searchers to.")
     ] = None,
     prior: Annotated[
-        list[Path] | None, _option("Priors", "A result for bayes to learn from. Repeatable.")
+        list[Path] | None, option("Priors", "A result for bayes to learn from. Repeatable.")
     ] = None,
     transfer: Annotated[
-        bool, _option("Priors", "Give bayes the other targets of the same kernel.", "--transfer")
+        bool, option("Priors", "Give bayes the other targets of the same kernel.", "--transfer")
     ] = False,
     choose_on: Annotated[
         list[str] | None,
-        _option("Sweeps", "Choose settings on targets with this in their name, kernel or device."),
+        option("Sweeps", "Choose settings on targets with this in their name, kernel or device."),
     ] = None,
     report_on: Annotated[
-        list[str] | None, _option("Sweeps", "Report on these; by default on all the others.")
+        list[str] | None, option("Sweeps", "Report on these; by default on all the others.")
     ] = None,
     model: Annotated[
-        list[str] | None, _option("Models", "Study this model instead of searchers. Repeatable.")
+        list[str] | None, option("Models", "Study this model instead of searchers. Repeatable.")
     ] = None,
-    train: Annotated[str, _option("Models", "The training sizes.")] = "25,50,100,200,400",
-    top: Annotated[int, _option("Models", "How many of the best predictions to try.")] = 10,
+    train: Annotated[str, option("Models", "The training sizes.")] = "25,50,100,200,400",
+    top: Annotated[int, option("Models", "How many of the best predictions to try.")] = 10,
     as_json: AsJson = False,
 ) -> None:
-    """Compare searchers on recordings, with no device, and write a report."""
+    """Compare searchers on recordings, and write a report."""
     from tunefork import comparison as engine
+    from tunefork.cli.findings import report_comparison, report_study, require_writable
     from tunefork.comparison.entrants import CLASSIC
 
     folder = (
@@ -116,7 +112,7 @@ def compare(
         _refuse(context, _FOR_SEARCHERS, "is for searchers, and --model studies models")
         sizes = _numbers(train, int, "--train")
         models = [part for text in model for part in _LISTED.findall(text)]
-        _require_writable(folder)
+        require_writable(folder)
         with _only_results_on_stdout():
             study = engine.study_models(
                 _sources(targets),
@@ -128,18 +124,13 @@ def compare(
                 jobs=workers,
                 progress=True,
             )
-        if as_json:
-            print_json({"models": study.summary(), "failures": study.failures})
-        else:
-            results.print(str(study), soft_wrap=True)
-        study.save(folder)
-        messages.print(f"Wrote {folder / 'models.png'} and its tables.", soft_wrap=True)
+        report_study(study, folder, as_json)
         raise typer.Exit(1 if study.failures else 0)
 
     _refuse(context, ("train", "top"), "is for a study of models, so it needs --model")
     entries = list(_entries(searcher or [], context.obj or {}))
     checkpoints = None if at is None else _numbers(at, float, "--at")
-    _require_writable(folder)
+    require_writable(folder)
     with _only_results_on_stdout():
         if add_to:
             _refuse(context, ("targets", "repeats", "seed", *_CONDITIONS), "is fixed by --add-to")
@@ -162,15 +153,7 @@ def compare(
                 jobs=workers,
                 progress=True,
             )
-    try:
-        held_out = done.choose(choose_on or (), report_on or ()) if choose_on or report_on else None
-        _show(held_out or done, checkpoints, as_json)
-    except InputError as error:
-        done.save(folder)
-        raise InputError(f"{error}\nThe runs are kept: go on with --add-to {folder}") from error
-    _save(done, folder, checkpoints)
-    if held_out:
-        _save(held_out, folder / "held-out", checkpoints)
+    report_comparison(done, choose_on or (), report_on or (), checkpoints, folder, as_json)
     raise typer.Exit(1 if done.failures else 0)
 
 
@@ -223,33 +206,3 @@ def _refuse(context: typer.Context, names: Sequence[str], why: str) -> None:
         if source and source.name == "COMMANDLINE":
             given = "the list of targets" if name == "targets" else f"--{name.replace('_', '-')}"
             raise InputError(f"{given} {why}")
-
-
-def _require_writable(folder: Path) -> None:
-    """Find out now, and not after the runs."""
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    try:
-        TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-
-
-def _show(done: "Comparison", at: Sequence[float] | None, as_json: bool) -> None:
-    if not as_json:
-        results.print(done.table(at), soft_wrap=True)
-        return
-    print_json(
-        {
-            "searchers": done.summary(at=at),
-            "targets": {target: done.summary(target, at) for target in done.targets},
-            "differences": {
-                measure: done.differences(measure) for measure in ("score", "fraction")
-            },
-            "failures": done.failures,
-        }
-    )
-
-
-def _save(done: "Comparison", folder: Path, at: Sequence[float] | None) -> None:
-    done.save(folder, at)
-    messages.print(f"Wrote {folder / 'report.html'}, with its figures and tables.", soft_wrap=True)

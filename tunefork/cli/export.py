@@ -35,7 +35,7 @@ def export(
         str | None, typer.Option(help="Which problem, if there are several; by default the last.")
     ] = None,
 ) -> None:
-    """Write measurements as T4, as a Kernel Tuner cache, as CSV or as CLBlast's tuners do."""
+    """Write measurements in another tool's format, or as CSV."""
     from tunefork.tuner.formats import kernel_tuner, saved, t4, table
 
     result = pick_result(file, name)

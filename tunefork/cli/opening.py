@@ -20,6 +20,7 @@ from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.formats.loading import load
 from tunefork.tuner.problem import Problem
+from tunefork.tuner.space import Space
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +31,18 @@ class Opened:
 
     target: Target | dict[str, Target]
     journal: Path | None = None
-    output: Path | None = None
+    output: Callable[[], Path | None] = lambda: None
+    """Asked only if no option names a file, since it may refuse."""
     settings: Callable[..., dict[str, Any]] = dict
     """Takes the options' searcher, budget and device, and fills in those that were not given."""
 
     @classmethod
     def built_in(cls, problem: Problem) -> Self:
         return cls(problem, default_journal(problem))
+
+    @property
+    def spaces(self) -> list[Space]:
+        return [target.space for target in _each(self.target)]
 
 
 def open_target(target: str, choice: Choice, device: str | None) -> Opened:
@@ -56,12 +62,11 @@ def open_target(target: str, choice: Choice, device: str | None) -> Opened:
         raise InputError("--size, --precision, --variant and --space are for built-in kernels")
     if path.suffix.lower() == ".py":
         problems = problems_in(path)
-        each = problems.values() if isinstance(problems, dict) else [problems]
-        on_a_device = all(isinstance(problem, Problem) for problem in each)
+        on_a_device = all(isinstance(problem, Problem) for problem in _each(problems))
         return Opened(problems, _journal_for(path) if on_a_device else None)
     if is_t1(path):
         file = T1File(path)
-        return Opened(file.problem, _journal_for(path), file.output, file.settings)
+        return Opened(file.problem, _journal_for(path), lambda: file.output, file.settings)
     return Opened(load(path))
 
 
@@ -80,6 +85,10 @@ def telling_warnings() -> Iterator[None]:
 
         warnings.showwarning = show
         yield
+
+
+def _each(targets: Target | dict[str, Target]) -> list[Target]:
+    return list(targets.values()) if isinstance(targets, dict) else [targets]
 
 
 def _journal_for(problem_file: Path) -> Path:

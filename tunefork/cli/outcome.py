@@ -25,19 +25,6 @@ def require_free(output: Path, in_use: list[Path]) -> None:
         raise InputError(f"--output would overwrite {output}, which this run reads")
 
 
-def require_harmless(output: Path) -> None:
-    """A T1 file may come from anyone, and its OutputFile may hold what another tuner measured."""
-    if not str(output).isprintable():
-        reason = "has a control character"
-    elif not output.resolve().is_relative_to(Path.cwd().resolve()):
-        reason = "is outside the working directory"
-    elif output.exists() and not _is_saved_result(output):
-        reason = "exists, and is not a result of tunefork's"
-    else:
-        return
-    raise InputError(f"General.OutputFile {str(output)!r} {reason}; choose a file with --output")
-
-
 def report(outcome: Result | Results, output: Path | None, as_json: bool) -> None:
     """Show the results before saving them, which may fail."""
     if isinstance(outcome, Result) and as_json:
@@ -81,11 +68,3 @@ def _save(outcomes: Iterable[Result], output: Path | None) -> None:
     if output and (measured := [result for result in outcomes if result.measurements]):
         saved.write(measured, output)
         messages.print(f"Saved to {output}.", style="dim", soft_wrap=True)
-
-
-def _is_saved_result(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return f'"{saved.FORMAT}"'.encode() in file.read(100)
-    except OSError:
-        return False

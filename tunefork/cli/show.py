@@ -19,15 +19,18 @@ def show(
     as_json: AsJson = False,
     top: Annotated[int, typer.Option(min=1, help="How many configurations to list.")] = 10,
 ) -> None:
-    """Explain a run or a recording: the winners, the spread, and which parameters matter.
+    """Explain a run, a recording or a T1 file.
 
-    Of a T1 problem file, show the space, for which its kernel is not needed.
+    Of measurements, it shows the winners, the spread, and which parameters matter. Of a T1 problem
+    file, it shows the space, for which the kernel is not needed.
     """
     from tunefork.cli.explanation import print_explanation
     from tunefork.cli.report import print_result, summary
     from tunefork.explanation import explain
     from tunefork.problem_files.document import is_t1
 
+    if file.suffix.lower() == ".py":
+        raise InputError(f"{file} is a program, which only `tunefork tune` runs")
     if is_t1(file):
         from tunefork.cli.outline import show_outline
 

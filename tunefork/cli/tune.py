@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tunefork.cli.common import AsJson
+from tunefork.cli.help import option
 from tunefork.tuner.errors import InputError, TuningError
 
 if TYPE_CHECKING:
     from tunefork.searchers import Bayes
     from tunefork.tuner.result import Results
-
-
-def _option(panel: str, help_text: str, *names: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        *names, help=help_text, rich_help_panel=panel, show_default=False
-    )
-    return option
 
 
 def tune(
@@ -30,61 +23,56 @@ def tune(
             help="A kernel, such as gemm, all or clblast:Xgemm; a problem file; or a recording."
         ),
     ],
-    size: Annotated[str | None, _option("Kernel", "Such as m=256,n=256,k=256.")] = None,
-    precision: Annotated[str | None, _option("Kernel", "Such as float32, the default.")] = None,
-    variant: Annotated[str | None, _option("Kernel", "Of gemv; by default, each.")] = None,
-    space: Annotated[str | None, _option("Kernel", "One that `tunefork kernels` lists.")] = None,
-    searcher: Annotated[str | None, _option("Search", "Such as pso, or pso:swarm_size=16.")] = None,
+    size: Annotated[str | None, option("Kernel", "Such as m=256,n=256,k=256.")] = None,
+    precision: Annotated[str | None, option("Kernel", "Such as float32, the default.")] = None,
+    variant: Annotated[str | None, option("Kernel", "Of gemv; by default, each.")] = None,
+    space: Annotated[str | None, option("Kernel", "One that `tunefork kernels` lists.")] = None,
+    searcher: Annotated[str | None, option("Search", "Such as pso, or pso:swarm_size=16.")] = None,
     prior: Annotated[
-        list[Path] | None, _option("Search", "A result from another device or size. Repeatable.")
+        list[Path] | None, option("Search", "A result from another device or size. Repeatable.")
     ] = None,
-    budget: Annotated[int | None, _option("Search", "How many configurations to try.")] = None,
-    fraction: Annotated[float | None, _option("Search", "The same, as a share.")] = None,
-    seconds: Annotated[float | None, _option("Search", "How long to search.")] = None,
-    seed: Annotated[int | None, _option("Search", "Fixes the search.")] = None,
-    batch: Annotated[int | None, _option("Search", "Proposals in flight.")] = None,
-    model: Annotated[str | None, _option("Search", "linear or mlp, after the search.")] = None,
-    top: Annotated[int | None, _option("Search", "How many predictions to measure.")] = None,
+    budget: Annotated[int | None, option("Search", "How many configurations to try.")] = None,
+    fraction: Annotated[float | None, option("Search", "The same, as a share.")] = None,
+    seconds: Annotated[float | None, option("Search", "How long to search.")] = None,
+    seed: Annotated[int | None, option("Search", "Fixes the search.")] = None,
+    batch: Annotated[int | None, option("Search", "Proposals in flight.")] = None,
+    model: Annotated[str | None, option("Search", "linear or mlp, after the search.")] = None,
+    top: Annotated[int | None, option("Search", "How many predictions to measure.")] = None,
     device: Annotated[
-        str | None, _option("Measuring", "An index or name; 0,1; all; or ray.")
+        str | None, option("Measuring", "An index or name; 0,1; all; or ray.")
     ] = None,
-    timeout: Annotated[float | None, _option("Measuring", "Seconds to compile or launch.")] = None,
-    runs: Annotated[int | None, _option("Measuring", "A fixed number of timings.")] = None,
+    timeout: Annotated[float | None, option("Measuring", "Seconds to compile or launch.")] = None,
+    runs: Annotated[int | None, option("Measuring", "A fixed number of timings.")] = None,
     cold_cache: Annotated[
-        bool, _option("Measuring", "Flush before each launch.", "--cold-cache")
+        bool, option("Measuring", "Flush before each launch.", "--cold-cache")
     ] = False,
-    baseline: Annotated[str | None, _option("Measuring", "Such as WGS=64,WPT=1.")] = None,
-    journal: Annotated[Path | None, _option("Files", "By default, in your state folder.")] = None,
-    fresh: Annotated[bool, _option("Files", "Do not resume from the journal.", "--fresh")] = False,
+    baseline: Annotated[str | None, option("Measuring", "Such as WGS=64,T=float.")] = None,
+    journal: Annotated[Path | None, option("Files", "By default, in your state folder.")] = None,
+    fresh: Annotated[bool, option("Files", "Do not resume from the journal.", "--fresh")] = False,
     output: Annotated[
-        Path | None, _option("Files", "Save the result here.", "--output", "-o")
+        Path | None, option("Files", "Save the result here.", "--output", "-o")
     ] = None,
     store: Annotated[
-        bool, _option("Files", "Keep the winner in the parameter database.", "--store/--no-store")
+        bool, option("Files", "Keep the winner in the parameter database.", "--store/--no-store")
     ] = True,
     as_json: AsJson = False,
 ) -> None:
     """Find the best configuration of a kernel. Options override what a T1 file says."""
     from tunefork import Final, Journal, Result, Timing, api
+    from tunefork.cli.assignments import configuration_in, sizes_in
     from tunefork.cli.library import Choice
     from tunefork.cli.opening import Opened, open_target, telling_warnings
-    from tunefork.cli.outcome import (
-        report,
-        report_survey,
-        require_free,
-        require_harmless,
-        require_success,
-    )
+    from tunefork.cli.outcome import report, report_survey, require_free, require_success
     from tunefork.problem_files.python_file import users_code
 
     in_use = [Path(target), *([journal] if journal else []), *(prior or [])]
     if output:
         require_free(output, in_use)
-    choice = Choice(_assignments("--size", size or ""), precision, variant, space)
-    final = Final(baseline=_assignments("--baseline", baseline) if baseline else None)
+    choice = Choice(sizes_in(size or ""), precision, variant, space)
 
     def search(opened: Opened) -> Result | Results:
         path = journal or opened.journal
+        reference = configuration_in("--baseline", baseline, opened.spaces) if baseline else None
         settings = opened.settings(
             searcher=_informed(searcher, prior) if prior else searcher,
             budget=budget,
@@ -103,7 +91,7 @@ def tune(
                 timeout=timeout,
                 runs=runs,
                 timing=Timing(cold_cache=cold_cache),
-                final=final,
+                final=Final(baseline=reference),
                 journal=path and Journal(path, fresh),
                 progress=True,
                 store=store,
@@ -117,8 +105,7 @@ def tune(
         return
     with telling_warnings():
         opened = open_target(target, choice, device)
-        if not output and (output := opened.output):
-            require_harmless(output)
+        if not output and (output := opened.output()):
             require_free(output, in_use)
         try:
             outcome = search(opened)
@@ -136,17 +123,3 @@ def _informed(searcher: str | None, priors: list[Path]) -> Bayes:
     if not (bayes := as_bayes(searcher or "bayes")):
         raise InputError(f"--prior is for the searcher bayes, not for {searcher}")
     return bayes.with_priors(priors)
-
-
-def _assignments(option: str, text: str) -> dict[str, int]:
-    pairs = re.split(r"[,;\s]+", re.sub(r"\s*=\s*", "=", text))
-    values = {}
-    for pair in filter(None, pairs):
-        if not (match := re.fullmatch(r"(\w+)=(-?[0-9]{1,18})", pair)):
-            raise InputError(
-                f"{option} takes name=integer pairs, such as m=256,n=256; not {pair!r}"
-            )
-        if match[1] in values:
-            raise InputError(f"{option} gives {match[1]} twice")
-        values[match[1]] = int(match[2])
-    return values

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from tunefork.problem_files import fields
 from tunefork.problem_files.contents import Content, content_of, element_of
 from tunefork.problem_files.document import at, warn
+from tunefork.problem_files.geometry import checked_size
 from tunefork.problem_files.validation import validated
 from tunefork.tuner.arguments import Argument, Constant, InOut, Local
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.expression import Expression
-from tunefork.tuner.formula import Formula
 from tunefork.tuner.space import Space
 
 F = TypeVar("F", bound=fields.Filled)
@@ -58,30 +58,39 @@ class Arguments:
     def _as_declared(self, planned: _Planned, position: int) -> list[Argument]:
         """A Symbol is a __constant__ variable. With a MemType, Kernel Tuner passes it as well."""
         given, content = planned.given, planned.content
-        symbol = given.memory_type == "Symbol"
-        passed = [] if symbol else [_make(planned, position)]
-        if (symbol or given.mem_type) and self._kernel.language == "CUDA":
-            if not isinstance(content, Content):
-                raise InputError("it cannot be both Local and Constant")
+        passed = [] if given.memory_type == "Symbol" else [_make(planned, position)]
+        if self._is_constant(given) and isinstance(content, Content):
             passed.append(Constant(given.name, content.make(position)))
         return passed
+
+    def _is_constant(self, argument: fields.Argument) -> bool:
+        declared = argument.memory_type == "Symbol" or argument.mem_type == "Constant"
+        return declared and self._kernel.language == "CUDA"
 
     def _content(self, argument: fields.Argument, place: str) -> Content | Local:
         element = element_of(argument)
         if argument.mem_type and self._kernel.language == "OpenCL":
             warn(f"{place}: MemType is ignored; in OpenCL, the kernel declares it __constant")
+        if self._is_constant(argument) and (not argument.name or argument.memory_type == "Local"):
+            raise InputError("a __constant__ variable needs a Name, and cannot be Local")
+        if argument.output and argument.memory_type != "Vector":
+            warn(f"{place}: Output is ignored, since only a Vector can be one")
         match argument.memory_type:
             case "Symbol" if self._kernel.language == "OpenCL":
                 raise InputError("the MemoryType Symbol is for CUDA")
             case "Local":
                 if argument.size is None:
                     raise InputError("Size is missing")
-                Formula(str(argument.size), self._space.parameters, "Size")
-                return Local(f"({argument.size}) * {element.nbytes}")
+                if argument.fill_type != "Constant" or argument.fill_value or argument.data_source:
+                    warn(f"{place}: its fill is ignored, since Local memory starts out undefined")
+                size = checked_size(argument.size, self._space, "Size", least=0)
+                return Local(f"({size}) * {element.nbytes}")
+            case "Symbol" if argument.size is None and argument.fill_type != "BinaryRaw":
+                count: int | None = 1
             case "Scalar":
                 if argument.size not in (None, 1):
                     warn(f"{place}: Size is ignored, since it is a Scalar")
-                count: int | None = 1
+                count = 1
             case _:
                 with at("Size"):
                     count = None if argument.size is None else self._count(argument.size)

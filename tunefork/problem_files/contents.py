@@ -136,7 +136,10 @@ def _require_its_fields(fill: fields.Filled, element: Element) -> None:
         raise InputError("the FillType Constant needs a FillValue")
     if kind == "Random" and element.dtype.kind in "iu" and not (fill.fill_value or 0) >= 1:
         raise InputError("Random integers need a FillValue of at least 1, which they stay below")
-    if from_source and fill.fill_value is not None:
+    if kind == "Constant":
+        _cast(np.array([fill.fill_value]), element.dtype)
+    random_bools = kind == "Random" and element.dtype.kind == "b"
+    if (from_source or random_bools) and fill.fill_value is not None:
         warn(f"the FillValue of {fill.name or 'an argument'} has no use with {kind}")
     if kind != "Random" and fill.random_seed is not None:
         warn(f"the RandomSeed of {fill.name or 'an argument'} has no use with {kind}")

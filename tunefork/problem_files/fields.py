@@ -68,7 +68,7 @@ class Axes(Fields):
 class Filled(Fields, kw_only=True):
     name: str = ""
     fill_type: FillType = "Constant"
-    fill_value: int | float | None = None
+    fill_value: bool | int | float | None = None
     data_source: str | None = None
     random_seed: Annotated[int, Meta(ge=0)] | None = None
 

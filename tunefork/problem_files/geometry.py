@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tunefork.problem_files import fields
 from tunefork.problem_files.document import at, warn
@@ -43,8 +44,8 @@ def _from_global_size(kernel: fields.Kernel, space: Space) -> Geometry:
     outer, local = [], []
     pairs = zip("XYZ", _sides(kernel.global_size), _sides(kernel.local_size), strict=True)
     for axis, whole, part in pairs:
-        outer.append(_size(whole, space, f"GlobalSize.{axis}"))
-        local.append(_size(part, space, f"LocalSize.{axis}"))
+        outer.append(checked_size(whole, space, f"GlobalSize.{axis}"))
+        local.append(checked_size(part, space, f"LocalSize.{axis}"))
     while len(outer) > 1 and outer[-1] == local[-1] == "1":
         del outer[-1], local[-1]
     if (kernel.global_size_type or kernel.language) != "OpenCL":
@@ -57,11 +58,10 @@ def _from_global_size(kernel: fields.Kernel, space: Space) -> Geometry:
 def _warn_of_rounding(axis: str, uneven: str, space: Space) -> None:
     with at(f"GlobalSize.{axis} and LocalSize.{axis}"):
         values, combination = space.evaluate(Formula(uneven, space.parameters, "the test"))
-    if len(rounded := np.flatnonzero(values.astype(bool)[combination])):
+    if some := _some_of(space, values.astype(bool)[combination]):
         warn(
-            f"GlobalSize.{axis} is rounded up to a multiple of LocalSize.{axis} in "
-            f"{len(rounded):,} of {len(space):,} configurations, such as "
-            f"{describe_config(space[rounded[0]])}, so the kernel must check its bounds"
+            f"GlobalSize.{axis} is rounded up to a multiple of LocalSize.{axis} in {some}, so the "
+            "kernel must check its bounds"
         )
 
 
@@ -69,14 +69,16 @@ def _from_problem_size(
     kernel: fields.Kernel, divisors: list[tuple[fields.Size, ...]], space: Space
 ) -> Geometry:
     """Kernel Tuner's way."""
-    if kernel.global_size:
+    if kernel.global_size or kernel.global_size_type:
         warn("GlobalSize and GlobalSizeType are ignored: ProblemSize and GridDiv size the launch")
     extents = [*kernel.problem_sizes, 1, 1]
     groups, local = [], []
     for n, (axis, written) in enumerate(zip("XYZ", _sides(kernel.local_size), strict=True)):
         block = _block(axis, _BLOCK_SIZES[n], written, space)
-        factors = [_size(factor, space, f"GridDiv{axis}") for factor in divisors[n] or [block]]
-        extent = _size(extents[n], space, f"ProblemSize[{n}]")
+        factors = [
+            checked_size(factor, space, f"GridDiv{axis}") for factor in divisors[n] or [block]
+        ]
+        extent = checked_size(extents[n], space, f"ProblemSize[{n}]")
         groups.append(f"ceil_div(int({extent}), {' * '.join(f'int({f})' for f in factors)})")
         local.append(block or _DEFAULT_BLOCK[n])
     macros = zip([*_GRID_SIZES, *_BLOCK_SIZES, "kernel_tuner"], [*groups, *local, "1"], strict=True)
@@ -92,7 +94,7 @@ def _block(axis: str, parameter: str, written: str | None, space: Space) -> str 
     if written == parameter:
         warn(f"LocalSize.{axis} is Kernel Tuner's default, since {parameter} is no parameter")
         return None
-    return written and _size(written, space, f"LocalSize.{axis}")
+    return written and checked_size(written, space, f"LocalSize.{axis}")
 
 
 def _sides(axes: fields.Axes | None) -> list[str | None]:
@@ -100,9 +102,21 @@ def _sides(axes: fields.Axes | None) -> list[str | None]:
     return [None if side is None else str(side).strip() for side in sides]
 
 
-def _size(size: fields.Size | None, space: Space, place: str) -> str:
-    """An expression that is known to be whole and sound, so that it can go into a larger one."""
+def checked_size(size: fields.Size | None, space: Space, place: str, least: int = 1) -> str:
+    """An expression that can go into a larger one, and is known not to take too long."""
     text = "1" if size is None else str(size).strip()
     with at(place):
-        Formula(text, space.parameters, "the size")
+        values, combination = space.evaluate(Formula(text, space.parameters, "the size"))
+    usable = np.array([isinstance(value, int | float) and value >= least for value in values])
+    if not usable.any():
+        raise InputError(f"{place} is {values[0]!r:.60}, but must be a number of at least {least}")
+    if some := _some_of(space, ~usable[combination]):
+        warn(f"{place} is no number of at least {least} in {some}, so those will fail")
     return text
+
+
+def _some_of(space: Space, chosen: NDArray[np.bool_]) -> str | None:
+    if not chosen.any():
+        return None
+    example = describe_config(space[chosen.argmax()])
+    return f"{chosen.sum():,} of {len(space):,} configurations, such as {example}"

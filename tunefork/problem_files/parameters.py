@@ -1,6 +1,7 @@
 """The space of a T1 file."""
 
 import math
+import sys
 from typing import Any
 
 from tunefork.problem_files import fields
@@ -66,9 +67,11 @@ def _convert(value: Any, kind: str) -> Value:
     match kind, value:
         case "string", _:
             return str(value)
+        case _, (int() | float()) if not abs(value) <= sys.float_info.max:
+            raise InputError(f"{value!r:.60} is no number that a double can hold")
         case "bool", (0 | 1):
             return bool(value)
-        case "float", (int() | float()) if abs(value) < 1e308:
+        case "float", (int() | float()):
             return float(value)
         case (("int" | "uint"), (int() | float())) if kind == "int" or value >= 0:
             return int(value) if value % 1 == 0 else value

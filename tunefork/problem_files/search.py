@@ -52,8 +52,6 @@ def budget_of(limits: tuple[fields.Limit, ...], search: fields.Search | None) ->
     for attribute in search.attributes if search else ():
         if attribute.name in _BUDGET_ATTRIBUTES:
             given.append((_BUDGET_ATTRIBUTES[attribute.name], _number(attribute)))
-    if not given and search and search.name == "Random":
-        return Budget(fraction=1)  # KTT goes on to the end of the space
     least = dict(sorted(given, reverse=True))
     count = least.get("ConfigurationCount")
     if count is not None and not (count >= 1 and count % 1 == 0):
@@ -74,6 +72,8 @@ def device_of(device: fields.Device, language: str) -> object:
         return device.name or None
     platform, position = device.platform_id or 0, device.device_id or 0
     if language != "OpenCL":
+        if platform:
+            warn("Device: PlatformId is ignored, since only OpenCL has platforms")
         return position
     import pyopencl as cl  # slow to import
 
@@ -88,9 +88,9 @@ def device_of(device: fields.Device, language: str) -> object:
 
 def _number(attribute: fields.Attribute) -> int | float:
     """KTT wants every value as a string."""
-    for kind in int, float:
-        with suppress(ValueError):
-            return kind(str(attribute.value))
+    with suppress(ValueError):
+        number = float(str(attribute.value))
+        return int(number) if number.is_integer() else number
     raise InputError(
         f"the attribute {attribute.name} = {attribute.value!r:.60} is not supported; "
         "only our searchers' numeric settings are"

@@ -4,7 +4,7 @@ import math
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,6 +14,7 @@ from tunefork.problem_files import document, fields
 from tunefork.problem_files.arguments import Arguments
 from tunefork.problem_files.document import at, existing_file, locate, read, warn
 from tunefork.problem_files.geometry import Geometry, geometry_of
+from tunefork.problem_files.output import output_of
 from tunefork.problem_files.parameters import MAX_SECONDS, MAX_STEPS, space_of
 from tunefork.problem_files.search import budget_of, device_of, searcher_of
 from tunefork.tuner.allowance import allowing
@@ -69,22 +70,11 @@ class T1File:
     @cached_property
     def problem(self) -> Problem:
         """The kernel with its space, its filled arguments and their references."""
-        space = self.space
+        _ = self.space  # its errors name the file already
         with at(self._path):
-            _require_supported(kernel := self._kernel)
-            source, geometry, arguments = self._source(), self._geometry(), self._arguments()
-            types = ", ".join(kernel.kernel_type_names)
-            return Problem(
-                source,
-                kernel.kernel_name + f"<{types}>" * bool(types),
-                space,
-                arguments.make(),
-                groups=geometry.groups,
-                local_size=geometry.local_size,
-                defines=geometry.defines,
-                options=self._compiler_options(),
-                language=kernel.language.lower(),
-            )
+            _require_supported(self._kernel)
+            bare = self._without_arguments()
+            return replace(bare, arguments=self._arguments().make())
 
     def settings(self, **overrides: Any) -> dict[str, Any]:
         """The file's searcher, budget and device, as keyword arguments for `tune`.
@@ -96,20 +86,19 @@ class T1File:
         with at(self._path):
             if "device" not in settings:
                 settings["device"] = self._device()
-            if "searcher" not in settings:
+            if own_searcher := "searcher" not in settings:
                 settings["searcher"] = self._searcher()
             if not settings.keys() & {"budget", "fraction", "seconds"}:
                 limit = self._budget()
+                if limit.unset and own_searcher and self._search and self._search.name == "Random":
+                    limit = Budget(fraction=1)  # KTT goes on to the end of the space
                 settings.update(budget=limit.count, fraction=limit.fraction, seconds=limit.seconds)
         return {name: value for name, value in settings.items() if value is not None}
 
     @cached_property
     def output(self) -> Path | None:
         """Where the file asks for the result to be saved, from the working directory."""
-        name = self._general.output_file.replace("\\", "/")
-        if self._general.output_format != "JSON":
-            warn("General.OutputFormat is ignored: results are saved as JSON")
-        return Path(name.removesuffix(".json") + ".json") if name else None
+        return output_of(self._general)
 
     @cached_property
     def _configuration_space(self) -> fields.ConfigurationSpace:
@@ -125,10 +114,26 @@ class T1File:
         section = self._sections.search
         return None if section is None else read(section, fields.Search, "Search")
 
-    def _source(self) -> Path:
-        with at("KernelFile"):
-            return existing_file(self._kernel.kernel_file, self._folder)
+    def _without_arguments(self) -> Problem:
+        kernel, source, geometry = self._kernel, self._source(), self._geometry
+        types = ", ".join(kernel.kernel_type_names)
+        return Problem(
+            source,
+            kernel.kernel_name + f"<{types}>" * bool(types),
+            self.space,
+            groups=geometry.groups,
+            local_size=geometry.local_size,
+            defines=geometry.defines,
+            options=self._compiler_options(),
+            language=kernel.language.lower(),
+        )
 
+    def _source(self) -> Path:
+        name = self._kernel.kernel_file
+        with at("KernelFile"):
+            return existing_file(name, self._folder)
+
+    @cached_property
     def _geometry(self) -> Geometry:
         with allowing(MAX_STEPS, MAX_SECONDS):
             return geometry_of(self._kernel, self.space)
@@ -167,9 +172,8 @@ def outline(file: T1File) -> Outline:
     space = file.space
     checks: list[Callable[[], object]] = [
         lambda: _require_supported(file._kernel),
-        lambda: _require_runtime(file._kernel.language),
-        file._source,
-        file._geometry,
+        file._without_arguments,
+        lambda: file._geometry,
         file._arguments,
         file._device,
         file._searcher,
@@ -191,12 +195,9 @@ def outline(file: T1File) -> Outline:
     )
 
 
-def _require_runtime(language: str) -> None:
-    if language.lower() not in RUNTIMES:
-        raise InputError(unknown("language", language.lower(), RUNTIMES))
-
-
 def _require_supported(kernel: fields.Kernel) -> None:
+    if kernel.language.lower() not in RUNTIMES:
+        raise InputError(unknown("language", kernel.language.lower(), RUNTIMES))
     if kernel.simulation_input:
         raise InputError("SimulationInput is not supported; to replay a recording, tune it itself")
     if kernel.kernel_type_names and kernel.language != "CUDA":
