@@ -83,4 +83,4 @@ def test_a_result_with_no_winner_still_shows(show, tmp_path):
 
 def test_bad_input_is_a_message(show, tmp_path):
     assert "cannot read" in show(tmp_path / "missing", code=2).err
-    assert "known: saxpy" in show(FIXTURE, "--name", "gemm", code=2).err
+    assert "known: scored, saxpy" in show(FIXTURE, "--name", "gemm", code=2).err

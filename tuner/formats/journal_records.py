@@ -8,10 +8,10 @@ import msgspec
 
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
-from tunefork.tuner.formats.saved import StoredMeasurement, restore
+from tunefork.tuner.formats.saved import DEFAULT_MARGIN, StoredMeasurement, restore
 from tunefork.tuner.formula import Config, Value
 from tunefork.tuner.measurement import Status
-from tunefork.tuner.result import TIE_MARGIN, ModelReport, Result
+from tunefork.tuner.result import ModelReport, Result
 from tunefork.tuner.space import Space
 from tunefork.tuner.time_spent import TimeSpent
 
@@ -68,7 +68,7 @@ class End(_Record, tag="end"):
     time_spent: TimeSpent = msgspec.field(default_factory=TimeSpent)
     rejected: tuple[StoredMeasurement, ...] = ()
     baseline: Config | None = None
-    margin: float = TIE_MARGIN
+    margin: float = DEFAULT_MARGIN
     model: ModelReport | None = None
     notes: tuple[str, ...] = ()
 

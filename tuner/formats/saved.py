@@ -26,6 +26,8 @@ from tunefork.tuner.time_spent import TimeSpent
 
 FORMAT = "tunefork-result"
 VERSION = 1
+DEFAULT_MARGIN = 0.01
+"""What a file with no margin means, whatever a new run's default may become."""
 
 
 class StoredMeasurement(msgspec.Struct, omit_defaults=True):
@@ -82,7 +84,7 @@ class _StoredResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     notes: tuple[str, ...] = ()
     model: ModelReport | None = None
     baseline: Config | None = None
-    margin: float = 0.01
+    margin: float = DEFAULT_MARGIN
     parameters: dict[str, tuple[Value, ...]]
     finalists: tuple[StoredMeasurement, ...] = ()
     rejected: tuple[StoredMeasurement, ...] = ()
