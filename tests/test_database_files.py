@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
-from stored_winners import CARD, database, scaling, won  # noqa: F401
+from stored_winners import CARD, SCALE, database, scaling, won  # noqa: F401
 
 from benchmarks.database import kill_writers, write_together
 from tunefork import TuningError, kernels, retrieve_parameters
@@ -61,6 +61,14 @@ def test_version_1_of_both_files_still_reads(database, params, monkeypatch):
     assert (found, found.origin) == (B, "this size")
     assert retrieve_parameters("clblast:Xaxpy", 32, CARD)["WGS"] == 128
     assert "WGS=128 WPT=4 breaks" in params("set", "scale", "WGS=128,WPT=4", status=2)
+
+
+def test_the_list_marks_what_is_of_an_older_source(params):
+    won(scaling(), A)
+    won(scaling(source=SCALE + "// edited"), B)
+    listed = json.loads(params("list", "--json"))
+    assert [entry["parameters"] for entry in listed if entry["outdated"]] == [A]
+    assert params("list").count("(older") == 1
 
 
 def test_reading_creates_nothing(database, params):

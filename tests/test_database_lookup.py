@@ -264,8 +264,8 @@ def test_the_shipped_winners_are_of_todays_sources_and_serve_a_like_device(monke
     assert is_outdated(msgspec.structs.replace(entry, source="0" * 16))
     shipped = exchange.read(exchange.SHIPPED)
     monkeypatch.setattr(exchange, "shipped", lambda: shipped)
-    sibling = replace(CARD, name="NVIDIA H100 80GB HBM3", platform="NVIDIA CUDA")
     for entry in shipped:
+        sibling = replace(CARD, name=f"{entry.device}'s sibling", platform="NVIDIA CUDA")
         assert not is_outdated(entry), f"tune {entry.kernel} again: benchmarks/shipped_winners.py"
         assert checked(entry) == entry
         given = found(entry.kernel, entry.precision, sibling, size=entry.size)

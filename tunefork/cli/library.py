@@ -2,28 +2,23 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import platformdirs
-from rich import box
-from rich.table import Table
 
 from tunefork.clblast.problems import sized_problem
 from tunefork.clblast.table import kernel_name
-from tunefork.cli.common import results as out
-from tunefork.cli.report import summary
+from tunefork.cli.survey import Survey as Survey
 from tunefork.database.lookup import NothingStored, retrieve_parameters
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.kernels.precision import Precision
 from tunefork.kernels.sizes import meant_for
-from tunefork.progress import RATE_UNITS
 from tunefork.targets import find_seats
 from tunefork.tuner.device.description import Device
 from tunefork.tuner.errors import DeviceError, InputError, TuningError, unknown
 from tunefork.tuner.formats.clblast import PREFIX as CLBLAST
-from tunefork.tuner.formula import describe_config
 from tunefork.tuner.loop import StopReason
 from tunefork.tuner.problem import Problem
 from tunefork.tuner.result import Result, Results
@@ -36,57 +31,6 @@ ALL = "all"
 def is_kernel(target: str) -> bool:
     """Whether `Choice.problem` is what opens it."""
     return target in FAMILIES or target.startswith(CLBLAST)
-
-
-@dataclass
-class Survey:
-    """How each of several kernels fared. One that failed may have a result too."""
-
-    names: list[str] = field(default_factory=list)
-    results: dict[str, Result] = field(default_factory=dict)
-    errors: dict[str, TuningError] = field(default_factory=dict)
-    interrupted: bool = False
-
-    def add(
-        self, name: str, outcome: Result | Results | None, error: TuningError | None = None
-    ) -> None:
-        """A row for the kernel, or one for each kind of device that it ran on."""
-        if isinstance(outcome, Results):
-            for label, result in outcome.items():
-                kind = label.partition(" on ")[2]
-                self.add(f"{name} on {kind}", result, _fault(result, error))
-            return
-        self.names.append(name)
-        if outcome is not None:
-            self.results[name] = outcome
-        if error:
-            self.errors[name] = error
-
-    def summaries(self) -> list[dict[str, Any]]:
-        return [
-            (summary(self.results[name]) if name in self.results else {"name": name, "best": None})
-            | {"error": str(self.errors[name]) if name in self.errors else None}
-            for name in self.names
-        ]
-
-    def print_table(self) -> None:
-        """One row a kernel: its winner, or why it has none."""
-        if first := next(iter(self.results.values()), None):
-            computed = f", computed in {c}," if (c := first.details.get("computed_in")) else ""
-            devices = " and ".join(dict.fromkeys(r.device for r in self.results.values()))
-            out.print(f"{first.details['precision']}{computed} on {devices}\n", style="bold")
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-        table.add_column("kernel", no_wrap=True)
-        for title in "ms", "rate", "ok":
-            table.add_column(title, justify="right", no_wrap=True)
-        table.add_column("best configuration", overflow="fold")
-        for name in self.names:
-            if error := self.errors.get(name):
-                reason = " ".join(str(error).splitlines()[:2])
-                table.add_row(name, "", "", "failed", reason, style="red")
-            else:
-                table.add_row(name, *_winner(self.results[name]))
-        out.print(table)
 
 
 @dataclass(frozen=True)
@@ -183,23 +127,3 @@ def _stored_gemms(precision: str, device: Device) -> dict[str, Any]:
         else:
             logger.info("%s", stored[kernel].explanation)
     return stored
-
-
-def _fault(result: Result, error: TuningError | None) -> TuningError | None:
-    """What went wrong on one kind of device, whatever became of the others."""
-    if result.stop_reason == StopReason.ERROR:
-        return error
-    try:
-        _ = result.best
-    except TuningError as no_winner:
-        return no_winner
-    return None
-
-
-def _winner(result: Result) -> list[str]:
-    best = result.best
-    rates = [
-        f"{best.metrics[r]:,.1f} {unit}" for r, unit in RATE_UNITS.items() if r in best.metrics
-    ]
-    ok = f"{len(result.ranking)}/{len(result.measurements)}"
-    return [f"{best.cost:.4g}", " ".join(rates), ok, describe_config(best.config)]

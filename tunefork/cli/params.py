@@ -52,14 +52,13 @@ def list_entries(
 ) -> None:
     """List the stored winners and overrides."""
     from tunefork.database import exchange, storage
-    from tunefork.database.selection import is_outdated, matching
+    from tunefork.database.selection import matching, superseded
     from tunefork.tuner.formula import describe_config
 
-    entries = matching(
-        exchange.shipped() if shipped else storage.entries(), kernel, precision, device
-    )
+    everything = exchange.shipped() if shipped else storage.entries()
+    entries, older = matching(everything, kernel, precision, device), superseded(everything)
     if as_json:
-        print_json([msgspec.to_builtins(e) | {"outdated": is_outdated(e)} for e in entries])
+        print_json([msgspec.to_builtins(e) | {"outdated": e in older} for e in entries])
         return
     place = exchange.SHIPPED if shipped else storage.location()
     messages.print(f"{_count(len(entries))} in {place}", soft_wrap=True)
@@ -69,7 +68,7 @@ def list_entries(
             table.add_column(title, overflow="fold", no_wrap=title == "precision")
         for entry in entries:
             if (entry.device, entry.driver) == machine:
-                name = entry.kernel + " (older source)" * is_outdated(entry)
+                name = entry.kernel + " (older source)" * (entry in older)
                 size = "any" if entry.is_override else describe_config(entry.size)
                 row = name, entry.precision, size, _time(entry), describe_config(entry.parameters)
                 table.add_row(*row)

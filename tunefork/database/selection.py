@@ -48,11 +48,26 @@ def is_outdated(entry: Entry) -> bool:
     return entry.kernel in VARIANTS and not _subject(entry.kernel, entry.precision).owns(entry)
 
 
+def superseded(entries: list[Entry]) -> list[Entry]:
+    """Those that a look-up by name ignores, since their kernel has had another source since."""
+    in_turn = sorted(entries, key=lambda entry: entry.stored_at)
+    latest = {(e.kernel, e.precision, e.language): e.source for e in in_turn}
+    return [
+        e
+        for e in entries
+        if (
+            is_outdated(e)
+            if e.kernel in VARIANTS
+            else e.source != latest[e.kernel, e.precision, e.language]
+        )
+    ]
+
+
 def checked(entry: Entry) -> Entry:
     """As it would have been stored here. A user's kernel is checked when its problem asks."""
     for text in entry.kernel, entry.source, entry.device, entry.platform:
         if not (text and text.isprintable() and text == text.strip()):
-            raise InputError(f"{text!r} is empty or has stray spaces, so nothing would match it")
+            raise InputError(f"{text!r} is empty, or has stray spaces or control characters")
     if entry.kind not in _KINDS:
         raise InputError(unknown("kind of device", entry.kind, _KINDS))
     entry = replace(entry, precision=precision_name(entry.precision))
