@@ -117,7 +117,7 @@ def set_override(
     """Store an override, which holds at every size that it is valid for."""
     from tunefork.database import override_parameters, retrieve_parameters
 
-    given = _pairs("the parameters", values)
+    given = _pairs("the parameters", " ".join(values))
     rest = retrieve_parameters(kernel, precision, device) if edit else {}
     override_parameters(kernel, precision, {**rest, **given}, device, store=True)
     messages.print(f"Stored the override of {kernel} in {precision}.", soft_wrap=True)
@@ -200,30 +200,18 @@ def _time(entry: Entry) -> str:
 
 
 def _size(text: str | None) -> Value | list[Value] | Config | None:
+    from tunefork.tuner.formula import read_value
+
     if text is None:
         return None
     if "=" in text:
-        return _pairs("--size", [text])
-    sides = [_value(side.strip()) for side in re.split("[x×,]", text)]
+        return _pairs("--size", text)
+    sides = [read_value(side.strip()) for side in re.split("[x×,]", text)]
     return sides if len(sides) > 1 else sides[0]
 
 
-def _pairs(role: str, words: list[str]) -> Config:
-    """A value may hold spaces and commas, unless what follows them looks like another pair."""
-    values: Config = {}
-    for pair in re.split(r"[,;\s]+(?=\w+\s*=(?!=))", " ".join(words).strip(",; \t\r\n")):
-        if not (match := re.fullmatch(r"(\w+)\s*=\s*(.+)", pair)):
-            raise InputError(f"give {role} as name=value pairs, not as {pair!r}")
-        if match[1] in values:
-            raise InputError(f"{match[1]} is given twice")
-        values[match[1]] = _value(match[2])
-    return values
+def _pairs(role: str, text: str) -> Config:
+    from tunefork.cli.assignments import pairs_in
+    from tunefork.tuner.formula import read_value
 
-
-def _value(text: str) -> Value:
-    try:
-        plain = text.lower() if text in ("True", "False") else text
-        value: Value = msgspec.json.decode(plain, type=bool | int | float | str)
-    except msgspec.DecodeError:
-        return text
-    return value
+    return {name: read_value(value) for name, value in pairs_in(role, text).items()}
