@@ -19,6 +19,7 @@ from tunefork.tuner.device import discovery
 from tunefork.tuner.device.cache import BinaryCache
 from tunefork.tuner.device.pool import Pool, compiler_count
 from tunefork.tuner.device.runtime import Binary
+from tunefork.tuner.device.workshop import Workshop
 from tunefork.tuner.errors import DeviceError
 from tunefork.tuner.macros import readable
 from tunefork.tuner.plan import Program
@@ -151,6 +152,23 @@ def test_a_worker_that_the_system_refuses_is_explained(monkeypatch):
     with pytest.raises(DeviceError, match=r"cannot start a worker.*Too many open files") as raised:
         quickly(doubling())
     assert raised.value.result.time_spent.waiting == raised.value.result.seconds > 0
+
+
+def test_ctrl_c_while_the_janitor_starts_leaves_no_process(monkeypatch):
+    started = []
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    def interrupted(*arguments, real=subprocess.Popen, **options):
+        started.append(janitor := real(*arguments, **options))
+        janitor.stdout.readline = interrupt
+        return janitor
+
+    monkeypatch.setattr(subprocess, "Popen", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Workshop()
+    assert started[0].returncode == 0
 
 
 def test_validating_counts_as_verifying(monkeypatch):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tunefork.tuner.device import janitor
@@ -29,9 +29,11 @@ class Workshop:
             bufsize=0,
         )
         assert self._janitor.stdout
-        if not (line := self._janitor.stdout.readline()):
-            self.close()
-            raise TuningError("cannot make a temporary folder; point TMPDIR at one with room")
+        with ExitStack() as unless_it_fails:  # or Ctrl-C comes
+            unless_it_fails.callback(self.close)
+            if not (line := self._janitor.stdout.readline()):
+                raise TuningError("cannot make a temporary folder; point TMPDIR at one with room")
+            unless_it_fails.pop_all()
         self.folder = Path(os.fsdecode(line.removesuffix(b"\n")))
 
     def start(self, socket: int, log: Path, defaults: Mapping[str, str]) -> Process:
