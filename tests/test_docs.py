@@ -48,10 +48,10 @@ GIVEN = {
     "devices": "problem = doubling()",
     "formats": "result = tunefork.tune(bowl())",
     "launching": """
-        import runpy
+        import pyopencl, runpy
         example = runpy.run_path("examples/launching.py")
-        scaling = example["scaling"]
-        x = example["c_device"]""",
+        scaling, x = example["scaling"], example["c_device"]
+        pyopencl.create_some_context = lambda: x.context""",
     "searchers": "problem = bowl()",
 }
 
