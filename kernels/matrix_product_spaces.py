@@ -8,7 +8,7 @@ from tunefork.tuner.space import Space
 
 # What the source assumes of each parameter that a space lacks.
 PLAIN: Config = {
-    **{"KREG": 1, "KDIMC": 1, "BUFFERS": 1},
+    **{"GEMMK": 0, "KREG": 1, "KDIMC": 1, "BUFFERS": 1},
     **{"PREFETCH": 0, "READAHEAD": 0, "SNAKE": 0, "BYCOLUMN": 0},
 }
 LOCAL_NUMBERS = "BUFFERS * KWG * (SA * MWG + SB * NWG) + (KDIMC - 1) * NWG * MDIMC"
@@ -32,7 +32,7 @@ _WHOLE_SLICES = [
 
 _DEFAULT: Config = {
     **{"MWG": 16, "NWG": 16, "KWG": 16, **dict.fromkeys(_SHAPES, 8), "KWI": 2},
-    **{"VWM": 1, "VWN": 1, "STRM": 0, "STRN": 1, "SA": 1, "SB": 1, "GEMMK": 0, **PLAIN},
+    **{"VWM": 1, "VWN": 1, "STRM": 0, "STRN": 1, "SA": 1, "SB": 1, **PLAIN},
 }
 RULES = Rules(
     {
@@ -60,9 +60,9 @@ RULES = Rules(
         _DEFAULT
         | {"MWG": 8, "NWG": 8, "KWG": 1, "KWI": 1, "STRN": 0, "SA": 0, "SB": 0, "GEMMK": 1},
     ],
-    plain={"GEMMK": 0, **PLAIN},
+    plain=PLAIN,
     # What `fast` lacks, and what `registers` and today's CLBlast do.
-    optional=[{"GEMMK", "KREG"}, PLAIN.keys() - {"KREG"}],
+    optional=[{"GEMMK", "KREG"}, PLAIN.keys() - {"GEMMK", "KREG"}],
     tiles={"m": ["MWG"], "n": ["NWG"], "k": ["KWG", "KREG"]},
 )
 

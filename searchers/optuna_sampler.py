@@ -31,7 +31,7 @@ class Optuna:
 
     def __post_init__(self) -> None:
         if find_spec("optuna") is None:
-            raise InputError("this searcher needs Optuna: pip install 'tunefork[optuna]'")
+            raise InputError("this searcher needs Optuna: pip install optuna")
         if not is_sampler(self.sampler) and self.sampler not in _SAMPLERS:
             raise InputError(unknown("sampler", self.sampler, _SAMPLERS))
 

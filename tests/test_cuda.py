@@ -105,7 +105,14 @@ def test_options_reach_the_compiler_and_spills_are_counted():
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("__global__ void k() {\n nothing; }", r'\(2\).*"nothing"'), ("int x;", '"k" is undefined')],
+    [
+        ("__global__ void k() {\n nothing; }", r'\(2\).*"nothing"'),
+        ("int x;", '"k" is undefined'),
+        (
+            "__global__ void k() { __shared__ volatile int x[99999]; *x = 1; }",
+            "^ptxas error.*shared",
+        ),
+    ],
 )
 def test_the_compilers_words_are_kept(source, message):
     with pytest.raises(RuntimeFault, match=message):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from stored_winners import CARD, SCALE, SMALL, database, scaling, won  # noqa: F401
 
-from tunefork import TuningError, kernels, override_parameters, retrieve_parameters
+from tunefork import Final, TuningError, kernels, override_parameters, retrieve_parameters, tune
 from tunefork.database import storage
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.kernels.variants import VARIANTS, variants_named
@@ -132,3 +132,11 @@ def test_ones_own_kernel_is_checked_by_its_problem_or_its_name():
                 override_parameters(kernel, 32, given, CARD)
         override_parameters(kernel, 32, {"WGS": size, "WPT": 2}, CARD)
         assert retrieved(scaling(1024)) == {"WGS": size, "WPT": 2}
+
+
+def test_a_retrieved_set_may_be_the_baseline_of_a_search():
+    problem = kernels.gemm(64, 64, 64)
+    override_parameters("gemm", "float32", problem.space[1])
+    final = Final(baseline=retrieve_parameters("gemm", "float32"), finalists=0)
+    assert len(final.baseline) > len(problem.space.parameters)
+    assert tune(problem, budget=1, runs=1, final=final).best.config == problem.space[1]

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,7 +62,10 @@ class Tuning:
         space, final = outline.space, request.final
         baseline = [] if final.baseline is None else [final.baseline]
         self._planned = request.strategy.planned(request.budget, len(space))
-        first = list(dict.fromkeys(map(space.index, [*baseline, *request.initial])))
+        # What the database returns may also spell out what this problem holds fixed.
+        fixed = self._job.problem.defines.items() if self._job else ()
+        given = [_without(fixed, config) for config in (*baseline, *request.initial)]
+        first = list(dict.fromkeys(map(space.index, given)))
         self._first = first[: max(self._planned, len(baseline))]
         if final.further_problems and not self._job:
             raise InputError("validate_on needs a Problem to tune, on a device")
@@ -240,3 +243,9 @@ class Tuning:
 
     def _update(self, **changes: Any) -> None:
         self.result = replace(self.result, **changes)
+
+
+def _without(fixed: Container[tuple[str, Any]], config: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(config, Mapping):
+        return config  # for the space to refuse
+    return dict(item for item in config.items() if item not in fixed)

@@ -139,7 +139,7 @@ def likely_cause(measurements: Sequence[Measurement]) -> str | None:
         "is nan instead": "an Output starts as NaN, so one that the kernel reads should be an "
         "InOut; or the reference is at fault",
         MISMATCH: "the reference or the expected values may be at fault, or the tolerance "
-        "(rtol, atol) too tight",
+        "(rtol, atol) too tight; and an Output that the kernel adds to should be an InOut",
     }
     for symptom, cause in advice.items():
         if ran and all(symptom in message for message in ran):

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output; progress and logs go to standard error."""
 
+import io
 import logging
 import sys
 from typing import Annotated, NoReturn
@@ -60,6 +61,8 @@ class _MessageHandler(logging.Handler):
 
 
 def main(arguments: list[str] | None = None, peers: Peers | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(args=arguments, prog_name="tunefork", obj=peers)
     except TuningError as error:

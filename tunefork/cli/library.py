@@ -10,7 +10,7 @@ import platformdirs
 
 from tunefork.clblast.problems import sized_problem
 from tunefork.clblast.table import kernel_name
-from tunefork.cli.survey import Survey as Survey
+from tunefork.cli.survey import Survey
 from tunefork.database.lookup import NothingStored, retrieve_parameters
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.kernels.precision import Precision

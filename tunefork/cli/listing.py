@@ -60,7 +60,7 @@ def kernels(
     clblast: Annotated[bool, typer.Option("--clblast", help="List CLBlast's kernels.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the built-in kernels, with their default sizes, their variants and their spaces."""
+    """List the built-in kernels, with their sizes and spaces."""
     listed = _of_clblast() if clblast else _built_in()
     if as_json:
         print_json(listed)

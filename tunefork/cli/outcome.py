@@ -6,8 +6,8 @@ from pathlib import Path
 import typer
 
 from tunefork.cli.common import messages, print_json, results
-from tunefork.cli.library import Survey
 from tunefork.cli.report import print_result, summary
+from tunefork.cli.survey import Survey
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.formats import saved
 from tunefork.tuner.loop import StopReason

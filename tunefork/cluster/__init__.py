@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from tunefork.tuner.errors import InputError
 
 if not find_spec("ray"):
-    raise InputError("running on Ray takes an extra: pip install 'tunefork[ray]'")
+    raise InputError("running on Ray takes an extra; in a clone of tunefork: pip install '.[ray]'")

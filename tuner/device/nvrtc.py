@@ -17,6 +17,7 @@ from tunefork.tuner.plan import Program
 _USAGE = re.compile(
     r"Function properties for (\S+)\n.*?(\d+) bytes spill stores.*\n.*?Used (\d+) registers"
 )
+_STATISTICS = re.compile(r"^ptxas +(info|\.).*\n?", re.MULTILINE)
 
 
 def version() -> tuple[int, int]:
@@ -35,9 +36,9 @@ def compile_for(architecture: str, program: Program) -> Binary:
         options = [option.encode() for option in _options(architecture, program.options)]
         (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
         log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, handle)
-        messages = log.decode(errors="replace").strip("\0 \n")
+        messages = log.decode(errors="replace").replace("\0", "").strip()
         if status:
-            raise RuntimeFault(messages or status.name)
+            raise RuntimeFault(_STATISTICS.sub("", messages) or status.name)
         mangled = {
             symbol: _call(nvrtc.nvrtcGetLoweredName, handle, expression)[0].decode()
             for symbol, expression in expressions.items()

@@ -51,7 +51,7 @@ def to_pandas(result: Result) -> "pandas.DataFrame":
     try:
         import pandas
     except ImportError as error:
-        raise TuningError("to_pandas needs pandas: pip install 'tunefork[pandas]'") from error
+        raise TuningError("to_pandas needs pandas: pip install pandas") from error
     header, rows = _tabulate(result)
     parameters = result.space.parameters
     header[len(parameters) :] = [
