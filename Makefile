@@ -3,12 +3,14 @@ BIN := .venv/bin
 # Every worker process would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-wheel lint setup
+.PHONY: demo test test-all test-wheel lint pytest setup
 
 demo: setup
 	$(BIN)/tunefork tune gemm --size m=256,n=256,k=256 --space small --searcher pso --seconds 25 --fresh
 
-test: lint
+test: lint pytest
+
+pytest: setup .venv/has-tools
 	$(BIN)/pytest -n auto --maxprocesses 8
 
 test-all: test test-wheel

@@ -177,7 +177,7 @@ def test_to_pandas():
 
 def test_pandas_is_optional(monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
-    with pytest.raises(TuningError, match=r"tunefork\[pandas\]"):
+    with pytest.raises(TuningError, match="pip install pandas"):
         load(FIXTURE).to_pandas()
 
 

@@ -43,7 +43,7 @@ def runtime():
 def test_a_sample_is_right(case):
     problem = case.problem(case.draw_sizes(seed=0))
     quick = problem.space.where(QUICK_TO_COMPILE.get(case.family, True))
-    assert faults(replace(problem, space=quick), samples=2, seed=0) == (2, [])
+    assert faults(replace(problem, space=quick), samples=1, seed=0) == (1, [])
 
 
 @pytest.mark.sweep

@@ -282,7 +282,7 @@ def test_type_checkers_see_every_keyword_of_tune():
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     monkeypatch.delitem(sys.modules, "tunefork.cluster", raising=False)
-    with pytest.raises(InputError, match=r"pip install 'tunefork\[ray\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[ray\]'"):
         tunefork.tune(doubling(), device="ray")
-    with pytest.raises(InputError, match=r"pip install 'tunefork\[ray\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[ray\]'"):
         tunefork.compare(searchers="random", jobs="ray")
