@@ -181,9 +181,8 @@ def _stopwatch(candidate: Candidate, total: str) -> Iterator[None]:
     try:
         yield
     finally:
-        setattr(
-            candidate, total, getattr(candidate, total) + (time.perf_counter() - started) * 1000
-        )
+        spent_ms = (time.perf_counter() - started) * 1000
+        setattr(candidate, total, getattr(candidate, total) + spent_ms)
 
 
 def _run_reference(job: Job, settings: Settings) -> dict[Written, Array]:
