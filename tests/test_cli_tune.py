@@ -80,11 +80,14 @@ def test_devices_and_kernels_are_listed():
     assert "120,800" in tunefork_command("kernels").stdout
 
 
+# These are slow, and `make test-wheel` runs the first.
+ON_A_DEVICE = "saxpy", "launching", "two_launches"
+
+
 @pytest.mark.parametrize(
     "example",
     [
-        # `make test-wheel` runs saxpy.
-        pytest.param(path, id=path.name, marks=[pytest.mark.sweep] * (path.stem == "saxpy"))
+        pytest.param(path, id=path.name, marks=[pytest.mark.sweep] * (path.stem in ON_A_DEVICE))
         for path in sorted(Path(__file__).parent.parent.glob("examples/*.py"))
     ],
 )

@@ -24,7 +24,6 @@ CASES = list(cases())
 # One precision for each family and variant, in rotation.
 ROTATING = [CASES[first + n % 5] for n, first in enumerate(range(0, len(CASES), len(PRECISIONS)))]
 GENERAL = ["axpy", "dot", "gemv", "ger", "pad", "padtranspose", "gemm_direct", "invert", "conv2d"]
-QUICK_TO_COMPILE = {"gemm": "MWG <= 64 and NWG <= 64", "gemm_direct": "WGD <= 32"}
 
 needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
 
@@ -39,11 +38,11 @@ def runtime():
     return OpenCLRuntime(select())
 
 
-@pytest.mark.parametrize("case", ROTATING, ids=str)
+# The matrix products are slow to compile, and test_gemm.py launches them.
+@pytest.mark.parametrize("case", [c for c in ROTATING if "gemm" not in c.family], ids=str)
 def test_a_sample_is_right(case):
     problem = case.problem(case.draw_sizes(seed=0))
-    quick = problem.space.where(QUICK_TO_COMPILE.get(case.family, True))
-    assert faults(replace(problem, space=quick), samples=1, seed=0) == (1, [])
+    assert faults(problem, samples=1, seed=0) == (1, [])
 
 
 @pytest.mark.sweep
