@@ -6,7 +6,6 @@ python -m benchmarks.faults --language cuda
 
 from collections import Counter
 from dataclasses import replace
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +27,9 @@ def in_language(language: str, problem: tunefork.Problem) -> tunefork.Problem:
     """A problem whose source is simple OpenCL C, for either runtime."""
     if language == "opencl":
         return problem
-    prelude = files("tunefork.tuner.device").joinpath("opencl_in_cuda.cu").read_text("utf-8")
+    from tunefork.tuner.device.cuda import CUDARuntime  # an optional extra
+
+    prelude = CUDARuntime.prelude
     return replace(problem, source=[prelude, problem.source], language=language)  # type: ignore[list-item]
 
 

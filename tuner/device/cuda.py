@@ -15,11 +15,12 @@ from cuda.bindings import driver
 
 from tunefork.tuner.arguments import Array
 from tunefork.tuner.device import nvrtc
+from tunefork.tuner.device.cuda_status import checked
 from tunefork.tuner.device.description import Device
 from tunefork.tuner.device.runtime import Binary, Event, RuntimeFault
 from tunefork.tuner.plan import ConstantBytes, LocalBytes, Program
 
-_LEAST_CACHE_BYTES = 256 << 20
+_CACHE_SWEEP_BYTES = 256 << 20
 _DEFAULT_BLOCK = 256
 _LEAD_IN = """
 extern "C" __global__ void lead_in() {
@@ -60,7 +61,7 @@ class CUDARuntime:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self.cache_bytes = min(_LEAST_CACHE_BYTES, device.global_memory // 32 * 4)
+        self.cache_bytes = min(_CACHE_SWEEP_BYTES, device.global_memory // 32 * 4)
 
     def compile(self, program: Program) -> Binary:
         return nvrtc.compile_for(self._device._architecture, program)
@@ -85,7 +86,7 @@ class CUDARuntime:
     ) -> _Kernel:
         code, mangled = module
         kernel = code.get_kernel(mangled.get(name, name))
-        (function,) = _call(driver.cuKernelGetFunction, kernel.handle)
+        (function,) = checked(driver.cuKernelGetFunction, kernel.handle)
         for constant in arguments:
             if isinstance(constant, ConstantBytes):
                 self._set_constant(code, mangled[constant.symbol], constant)
@@ -115,7 +116,7 @@ class CUDARuntime:
 
     def allocate(self, nbytes: int) -> _Memory:
         self._open()
-        (address,) = _call(driver.cuMemAlloc, nbytes)
+        (address,) = checked(driver.cuMemAlloc, nbytes)
         weakref.finalize(memory := _Memory(int(address)), driver.cuMemFree, address)
         return memory
 
@@ -124,20 +125,22 @@ class CUDARuntime:
 
     def write(self, memory: _Memory, data: Array, offset: int = 0) -> None:
         target, stream = memory.address + offset, self._stream.handle
-        _call(driver.cuMemcpyHtoDAsync, target, data.ctypes.data, data.nbytes, stream)
-        _call(driver.cuStreamSynchronize, stream)
+        checked(driver.cuMemcpyHtoDAsync, target, data.ctypes.data, data.nbytes, stream)
+        checked(driver.cuStreamSynchronize, stream)
 
     def read(self, memory: _Memory, nbytes: int, offset: int = 0) -> Array:
         data, stream = np.empty(nbytes, np.uint8), self._stream.handle
-        _call(driver.cuMemcpyDtoHAsync, data.ctypes.data, memory.address + offset, nbytes, stream)
-        _call(driver.cuStreamSynchronize, stream)
+        checked(driver.cuMemcpyDtoHAsync, data.ctypes.data, memory.address + offset, nbytes, stream)
+        checked(driver.cuStreamSynchronize, stream)
         return data
 
     def copy(self, target: _Memory, source: _Memory, nbytes: int) -> None:
-        _call(driver.cuMemcpyDtoDAsync, target.address, source.address, nbytes, self._stream.handle)
+        checked(
+            driver.cuMemcpyDtoDAsync, target.address, source.address, nbytes, self._stream.handle
+        )
 
     def fill(self, memory: _Memory, byte: int, nbytes: int) -> None:
-        _call(driver.cuMemsetD8Async, memory.address, byte, nbytes, self._stream.handle)
+        checked(driver.cuMemsetD8Async, memory.address, byte, nbytes, self._stream.handle)
 
     def _open(self) -> Any:
         return self._stream
@@ -158,10 +161,12 @@ class CUDARuntime:
         pointers = ctypes.addressof(kernel.pointers) if len(kernel.pointers) else 0
         shape = *kernel.grid, *kernel.block, kernel.shared_bytes
         with _faults(f"with grid {kernel.grid} and block {kernel.block}: "):
-            _call(driver.cuLaunchKernel, kernel.function, *shape, self._stream.handle, pointers, 0)
+            checked(
+                driver.cuLaunchKernel, kernel.function, *shape, self._stream.handle, pointers, 0
+            )
 
     def _set_constant(self, code: Any, mangled: str, constant: ConstantBytes) -> None:
-        address, room = _call(driver.cuLibraryGetGlobal, code.handle, mangled.encode())
+        address, room = checked(driver.cuLibraryGetGlobal, code.handle, mangled.encode())
         if len(constant.data) > room:
             raise RuntimeFault(
                 f"{constant.symbol} holds {room:,} bytes, and was given {len(constant.data):,}"
@@ -175,7 +180,7 @@ class CUDARuntime:
                 f"{self._device.local_memory:,}"
             )
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _call(driver.cuFuncSetAttribute, function, limit, self._device.local_memory - static)
+        checked(driver.cuFuncSetAttribute, function, limit, self._device.local_memory - static)
 
 
 def _values(name: str, arguments: Sequence[object], sizes: list[int]) -> list[Any]:
@@ -194,10 +199,3 @@ def _values(name: str, arguments: Sequence[object], sizes: list[int]) -> list[An
                 f"{len(value)} bytes, not {size}"
             )
     return [ctypes.create_string_buffer(value, len(value)) for value in passed.values()]
-
-
-def _call(function: Any, *arguments: object) -> list[Any]:
-    status, *values = function(*arguments)
-    if status:
-        raise RuntimeFault(f"{function.__name__} failed: {status.name}")
-    return list(values)

@@ -11,6 +11,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import find_nvidia_header_directory
 
+from tunefork.tuner.device.cuda_status import checked
 from tunefork.tuner.device.runtime import Binary, RuntimeFault
 from tunefork.tuner.plan import Program
 
@@ -21,18 +22,18 @@ _STATISTICS = re.compile(r"^ptxas +(info|\.).*\n?", re.MULTILINE)
 
 
 def version() -> tuple[int, int]:
-    major, minor = _call(nvrtc.nvrtcVersion)
+    major, minor = checked(nvrtc.nvrtcVersion)
     return major, minor
 
 
 def compile_for(architecture: str, program: Program) -> Binary:
     """A cubin, with the mangled name of each symbol, and the resources of each kernel."""
     source = program.source.encode()
-    (handle,) = _call(nvrtc.nvrtcCreateProgram, source, b"<kernel>", 0, [], [])
+    (handle,) = checked(nvrtc.nvrtcCreateProgram, source, b"<kernel>", 0, [], [])
     try:
         expressions = {symbol: f"&{symbol}".encode() for symbol in program.symbols}
         for expression in expressions.values():
-            _call(nvrtc.nvrtcAddNameExpression, handle, expression)
+            checked(nvrtc.nvrtcAddNameExpression, handle, expression)
         options = [option.encode() for option in _options(architecture, program.options)]
         (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), options)
         log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, handle)
@@ -40,7 +41,7 @@ def compile_for(architecture: str, program: Program) -> Binary:
         if status:
             raise RuntimeFault(_STATISTICS.sub("", messages) or status.name)
         mangled = {
-            symbol: _call(nvrtc.nvrtcGetLoweredName, handle, expression)[0].decode()
+            symbol: checked(nvrtc.nvrtcGetLoweredName, handle, expression)[0].decode()
             for symbol, expression in expressions.items()
         }
         code = _fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, handle)
@@ -78,13 +79,6 @@ def _header_folders() -> list[Path]:
 
 
 def _fetch(size_of: Any, content_of: Any, handle: object) -> bytes:
-    content = bytearray(*_call(size_of, handle))
-    _call(content_of, handle, content)
+    content = bytearray(*checked(size_of, handle))
+    checked(content_of, handle, content)
     return bytes(content)
-
-
-def _call(function: Any, *arguments: object) -> list[Any]:
-    status, *values = function(*arguments)
-    if status:
-        raise RuntimeFault(f"{function.__name__}: {status.name}")
-    return list(values)
