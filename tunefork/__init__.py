@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from tunefork.tuner.space.space import Space
     from tunefork.tuner.workers.energy import Energy
     from tunefork.tuner.workers.observers import Observer
+    from tunefork.tuner.workload import Workload
 
 __all__ = [
     "Constant",
@@ -65,6 +66,7 @@ __all__ = [
     "Texture",
     "Timing",
     "TuningError",
+    "Workload",
     "check_model",
     "check_searcher",
     "clblast",
@@ -114,6 +116,7 @@ _NAMES_BY_MODULE = {
     "tuner.space.space": ("Space",),
     "tuner.workers.energy": ("Energy",),
     "tuner.workers.observers": ("Observer",),
+    "tuner.workload": ("Workload",),
 }
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -10,6 +11,7 @@ from tunefork.session import Request, Session
 from tunefork.strategy import Strategy
 from tunefork.targets import Placement, Target, by_name, open_backend, place
 from tunefork.tuner.errors import InputError, TuningError, require_count
+from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.measure.kernel_job import KernelJob
 from tunefork.tuner.measure.pipeline import MeasurementPipeline, MeasurementWithOutputs
 from tunefork.tuner.measure.retiming import Final
@@ -24,8 +26,9 @@ from tunefork.tuner.search.loop import StopReason
 from tunefork.tuner.search.objective import Objective
 from tunefork.tuner.search.protocols import Searcher
 from tunefork.tuner.workers.observers import Observer
+from tunefork.tuner.workload import Workload, stored_size, target_at
 
-Several = Sequence[Target] | Mapping[str, Target]
+Several = Sequence[Target] | Mapping[str, Target] | Workload
 SeveralDevices = list[Any] | tuple[Any, ...] | range | Literal["all", "ray"]
 
 
@@ -238,6 +241,8 @@ def tune(
         callback=callback,
         progress=progress,
     )
+    if isinstance(target, Workload):
+        return _tune_workload(target, device, request, store)
     named = {target.name: target} if isinstance(target, Target) else by_name(target)
     if store:
         from tunefork.database.winners import record_start  # slow to import
@@ -253,6 +258,23 @@ def tune(
     _run_session(session, placements[0], store)
     _require_winner(session.result, session.result)
     return session.result
+
+
+def _tune_workload(workload: Workload, device: object, request: Request, store: bool) -> Results:
+    done: dict[str, Result] = {}
+    count, sizes = request.budget.count, len(workload.sizes)
+    for number, (size, weight) in enumerate(zip(workload.sizes, workload.weights, strict=True)):
+        target, stored = target_at(workload, size), stored_size(size)
+        name = f"{target.name} at {describe_config(stored)}"
+        placement = place({name: target}, device, request.settings)[0]
+        share = count and max(1, (count + number) // sizes)
+        budget = replace(request.budget, count=share)
+        session = _open_session(placement, replace(request, budget=budget), None)
+        session.result = replace(session.result, size=stored, weight=weight)
+        _run_session(session, placement, store)
+        done[name] = session.result
+    _require_winner(results := Results(done, workload), session.result)
+    return results
 
 
 class _ResultsByDevice(Results):

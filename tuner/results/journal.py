@@ -213,6 +213,7 @@ class JournalWriter:
                 objectives=tuple(result.objectives),
                 bounds=tuple(result.bounds),
                 size=finite_or_text(result.size),
+                weight=result.weight,
                 device=result.device,
                 conditions=self._conditions,
                 parameters=result.space.parameters,

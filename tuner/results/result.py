@@ -24,6 +24,7 @@ from tunefork.tuner.results.recording import Recording
 from tunefork.tuner.results.statistics import FEWEST_SAMPLES, clearly_slower, median_interval
 from tunefork.tuner.results.time_spent import TimeSpent
 from tunefork.tuner.space.space import Space
+from tunefork.tuner.workload import Workload
 
 if TYPE_CHECKING:
     import pandas
@@ -74,6 +75,8 @@ class Result:
     """The names of all objectives, if there are several. `objective` is then the first."""
     bounds: Sequence[str] = ()
     """What a configuration must meet to be ranked, such as `"error < 1e-3"`."""
+    weight: float = 1.0
+    """How much its size matters among those of a `Workload`."""
 
     def __post_init__(self) -> None:
         # Results built by hand and version 1 files do not state their objective, and
@@ -266,8 +269,10 @@ class Result:
 class Results(Mapping[str, Result]):
     """The results of several problems, by name."""
 
-    def __init__(self, results: Mapping[str, Result]) -> None:
+    def __init__(self, results: Mapping[str, Result], workload: Workload | None = None) -> None:
         self._results = dict(results)
+        self.workload = workload
+        """The workload that was tuned, if these are its sizes and were not loaded from a file."""
 
     def __getitem__(self, name: str) -> Result:
         return self._results[name]

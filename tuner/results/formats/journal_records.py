@@ -16,6 +16,7 @@ from tunefork.tuner.results.formats.result_file import (
     DEFAULT_MARGIN,
     StoredMeasurement,
     StoredScores,
+    Weight,
     restore,
     restore_scores,
 )
@@ -48,10 +49,11 @@ class Start(_Record, tag="start", kw_only=True):
     run: str
     name: str
     objective: str = ""
-    """New in version 2, like `objectives`, `bounds` and `size`."""
+    """New in version 2, like `objectives`, `bounds`, `size` and `weight`."""
     objectives: tuple[str, ...] = ()
     bounds: tuple[str, ...] = ()
     size: dict[str, Value] = {}
+    weight: Weight = 1.0
     device: str
     conditions: dict[str, str]
     parameters: dict[str, tuple[ParameterValue, ...]]
@@ -358,6 +360,7 @@ def _as_result(latest: Run, runs: Sequence[Run]) -> Result | None:
         baseline=end.baseline,
         margin=end.margin,
         size=start.size,
+        weight=start.weight,
         objective=start.objective if same_objective else "",
         objectives=start.objectives if same_objective else (),
         bounds=start.bounds if same_objective else (),

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -30,6 +30,8 @@ FORMAT = "tunefork-result"
 VERSION = 2
 DEFAULT_MARGIN = 0.01
 """The margin of a file that states none. It must not follow the default for new runs."""
+
+Weight = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class StoredScores(msgspec.Struct, omit_defaults=True):
@@ -100,10 +102,11 @@ def restore(s: StoredMeasurement) -> Measurement:
 class StoredResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     name: str
     objective: str = ""
-    """New in version 2, like `objectives`, `bounds` and `size`."""
+    """New in version 2, like `objectives`, `bounds`, `size` and `weight`."""
     objectives: tuple[str, ...] = ()
     bounds: tuple[str, ...] = ()
     size: dict[str, Value] = {}
+    weight: Weight = 1.0
     device: str = ""
     searcher: str = ""
     seed: int | None = None
