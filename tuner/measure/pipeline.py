@@ -338,12 +338,16 @@ class MeasurementPipeline:
         return language is not None and language.passes_local_memory
 
     def _in_compiler(self, candidate: Candidate, task: Callable[[Worker], T]) -> T:
+        def timed_task() -> T:
+            # Without the worker's start, which says nothing about the configuration.
+            with candidate.phase("compile"):
+                return task(worker)
+
         with (
             self.workers.compiler() as worker,
             self._failures.watching(worker, launch=self.workers.compilers_launch),
-            candidate.phase("compile"),
         ):
-            return worker.retry_in_fresh_worker(partial(task, worker))
+            return worker.retry_in_fresh_worker(timed_task)
 
     def _check_arguments(self, candidate: Candidate) -> None:
         found = [

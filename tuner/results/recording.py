@@ -59,14 +59,16 @@ class Recording:
         return replace(self, name=name, measurements=())
 
     def measurement(self, index: int) -> Measurement:
-        """The full measurement, or after `compact` one with only the status and the cost."""
+        """The full measurement, or after `compact` one with the status, cost and times."""
         if self.measurements:
             return self.measurements[index]
         config, status = self.space[index], STATUSES[self.status_codes.item(index)]
+        compile_ms = 1000 * self.compile_seconds.item(index)
+        run_ms = 1000 * self.seconds.item(index) - compile_ms
         if status is not Status.OK:
-            return Measurement(config, status)
+            return Measurement(config, status, compile_ms=compile_ms, run_ms=run_ms)
         cost = self.costs.item(index)
-        return Measurement(config, status, cost, cost)
+        return Measurement(config, status, cost, cost, compile_ms=compile_ms, run_ms=run_ms)
 
     @cached_property
     def digest(self) -> str:

@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
+from typing import cast
 
 import numpy as np
 
 from tunefork.tuner.backends.backend import Backend
 from tunefork.tuner.errors import SearcherError, TuningError, describe_exception
 from tunefork.tuner.results.measurement import Measurement
-from tunefork.tuner.search.protocols import MultiObjectiveSearcher, Searcher
+from tunefork.tuner.search.protocols import MultiObjectiveSearcher, Searcher, TimeAwareSearcher
 from tunefork.tuner.search.scalarisation import Scalariser
 
 Listener = Callable[[int, Measurement], object]
@@ -49,8 +50,12 @@ class Loop:
         score: Callable[[Measurement], Measurement] | None = None,
         listener: Listener | None = None,
         objectives: int = 0,
+        timed: bool = False,
     ) -> None:
-        """`objectives` is their number if there are several, or bounds; and otherwise 0."""
+        """`objectives` is their number if there are several, or bounds; and otherwise 0.
+
+        `timed` makes time the budget even for a search that has no time limit.
+        """
         self.space = backend.space
         self.rng = np.random.default_rng(seed)
         self.batch = batch
@@ -67,6 +72,7 @@ class Loop:
         self._score = score
         self._scalarise = Scalariser()
         self._objectives = objectives
+        self._timed = timed
         self._listener = listener
         self._backlog: deque[int] = deque()
         self._running: set[int] = set()
@@ -122,6 +128,7 @@ class Loop:
     ) -> StopReason | None:
         awaiting_tell: deque[list[int]] = deque()
         in_flight = repeats = 0
+        timed = (self._timed or until is not None) and isinstance(searcher, TimeAwareSearcher)
         while True:
             while (
                 in_flight < self.batch
@@ -145,6 +152,8 @@ class Loop:
             with errors_of(searcher):
                 if self._objectives and isinstance(searcher, MultiObjectiveSearcher):
                     self._tell_objectives(searcher, proposals)
+                if timed:
+                    self._tell_seconds(cast(TimeAwareSearcher, searcher), proposals)
                 searcher.tell(proposals, list(map(self.cost, proposals)))
         # What is left belongs to an `ask` that the budget cut short.
         if not self._wait_for([*self._running, *self._backlog], until):
@@ -158,6 +167,13 @@ class Loop:
         costs = [m.costs if m.ok else (math.inf,) * self._objectives for m in measured]
         violations = [m.violation if m.ok else math.inf for m in measured]
         searcher.tell_objectives(proposals, costs, violations)
+
+    def _tell_seconds(self, searcher: TimeAwareSearcher, proposals: list[int]) -> None:
+        measured = [self._measurements[index] for index in proposals]
+        # Rounded, so that a recording gives the same values whether or not it is compact.
+        building = [round(m.compile_ms / 1000, 9) or math.nan for m in measured]
+        running = [round(m.run_ms / 1000, 9) for m in measured]
+        searcher.tell_seconds(proposals, building, running)
 
     def _below_repeat_limit(self, repeats: int) -> bool:
         return repeats < repeat_limit(len(self.proposed))

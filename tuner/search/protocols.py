@@ -37,6 +37,23 @@ class MultiObjectiveSearcher(Protocol):
 
 
 @runtime_checkable
+class TimeAwareSearcher(Protocol):
+    """An optional extension of `Searcher`, for searches in which time is the budget.
+
+    Such a searcher must accept `tell` for its asks in any order.
+    """
+
+    def tell_seconds(
+        self, indices: Sequence[int], building: Sequence[float], running: Sequence[float]
+    ) -> None:
+        """Called before each `tell`, with the wall time of each build and of its measurement.
+
+        Failures have their times too. `building` is NaN where nothing was built, as after a hit
+        in the build cache. Builds overlap, while the device runs one configuration at a time.
+        """
+
+
+@runtime_checkable
 class Model(Protocol):
     """Predicts the cost of configurations from those measured."""
 

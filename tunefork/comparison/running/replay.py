@@ -28,7 +28,8 @@ class _ReplayLoop(Loop):
         self._replay = ReplayBackend(
             target, compilers=settings.compilers, real_time=settings.overhead
         )
-        super().__init__(self._replay, seed, settings.batch, listener=listener)
+        timed = settings.compilers is not None
+        super().__init__(self._replay, seed, settings.batch, listener=listener, timed=timed)
 
     def clock(self) -> float:
         return self._replay.clock()
