@@ -1,6 +1,10 @@
-"""Recognising that the machine has run out of memory, disk space, files or processes."""
+"""Recognising and reporting a lack of memory, disk space, files or processes."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tunefork.tuner.errors import DeviceError
 
 OUT_OF_MEMORY = (
     "the host is out of memory; free some, raise its limit (ulimit -v, or the job's), lower "
@@ -30,3 +34,26 @@ def shortage(message: str) -> str | None:
     """The cause and the cure, if an error message reports a shortage."""
     text = _QUOTED_SOURCE.sub("", message)
     return next((cure for symptom, cure in _SHORTAGES.items() if re.search(symptom, text)), None)
+
+
+def describe_error(error: OSError | MemoryError) -> str:
+    kind = "MemoryError: " if isinstance(error, MemoryError) else ""
+    return f"{kind}{error}".removesuffix(": ")
+
+
+@contextmanager
+def system_errors() -> Iterator[None]:
+    """Turn a refusal by the operating system into a `DeviceError`."""
+    try:
+        yield
+    except (OSError, MemoryError) as error:
+        message = describe_error(error)
+        cause = shortage(message) or "the operating system refused a request"
+        raise DeviceError(f"{cause} ({message})") from error
+    except RuntimeError as error:
+        if "can't start new thread" not in str(error):
+            raise
+        raise DeviceError(
+            "cannot start a thread; raise the limit on memory or on processes (ulimit -v, "
+            "ulimit -u), or lower TUNEFORK_COMPILERS"
+        ) from error

@@ -20,9 +20,9 @@ from tunefork.tuner.measure.pipeline import Candidate, MeasurementPipeline
 from tunefork.tuner.measure.retiming import time_interleaved
 from tunefork.tuner.measure.timing import MeasureSettings, Timing
 from tunefork.tuner.measure.validation import validate
+from tunefork.tuner.resource_errors import system_errors
 from tunefork.tuner.results.measurement import TIME, Measurement
 from tunefork.tuner.results.result import Result
-from tunefork.tuner.runtimes.resources import system_errors
 from tunefork.tuner.workers.pool import compiler_count
 from tunefork.tuner.workers.process import Cancelled, Failure
 

@@ -10,9 +10,8 @@ from tunefork.tuner.errors import InputError, describe_exception
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.problem.arguments import Array
 from tunefork.tuner.problem.metrics import as_metrics
-from tunefork.tuner.resource_errors import shortage
+from tunefork.tuner.resource_errors import describe_error, shortage
 from tunefork.tuner.runtimes.plan import BufferSlot
-from tunefork.tuner.runtimes.resources import describe_error
 from tunefork.tuner.workers.executor import CheckFailure
 
 Check = Callable[[Any, Any], object]

@@ -32,10 +32,10 @@ from tunefork.tuner.problem.launch import Launch
 from tunefork.tuner.problem.metrics import DerivedMetrics
 from tunefork.tuner.problem.problem import Problem, planner_for, size_of
 from tunefork.tuner.problem.source import define_line
+from tunefork.tuner.resource_errors import system_errors
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.plan import Plan
-from tunefork.tuner.runtimes.resources import system_errors
 from tunefork.tuner.workers.kernel_executor import KernelExecutor
 from tunefork.tuner.workers.shared_arrays import share
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tunefork.tuner.errors import DeviceError
+from tunefork.tuner.resource_errors import system_errors
 from tunefork.tuner.results.measurement import Status
-from tunefork.tuner.runtimes.resources import system_errors
 from tunefork.tuner.workers.process import Failure, TimeLimit, Worker, WorkerSettings
 
 _PROBE_SECONDS = 120

@@ -23,11 +23,10 @@ from tunefork.tuner.problem.bounded_cache import BoundedCache
 from tunefork.tuner.problem.headers import require_unedited
 from tunefork.tuner.problem.metrics import require_metric_name
 from tunefork.tuner.problem.signature import mismatches, passed_operands
-from tunefork.tuner.resource_errors import shortage
+from tunefork.tuner.resource_errors import shortage, system_errors
 from tunefork.tuner.results.measurement import COST, TIME, Measurement, Status
 from tunefork.tuner.runtimes.plan import BufferSlot, Plan, Program, ScratchSlot
 from tunefork.tuner.runtimes.registry import LANGUAGES
-from tunefork.tuner.runtimes.resources import system_errors
 from tunefork.tuner.runtimes.runtime import Binary
 from tunefork.tuner.workers.executor import Binaries, CheckFailure, Executor, Readings
 from tunefork.tuner.workers.kernel_executor import KernelExecutor

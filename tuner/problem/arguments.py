@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from tunefork.tuner.callables import is_built_in
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Dependent
+from tunefork.tuner.resource_errors import system_errors
 from tunefork.tuner.runtimes.plan import TextureFormat
-from tunefork.tuner.runtimes.resources import system_errors
 
 Array = NDArray[Any]
 

@@ -18,6 +18,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tunefork.tuner.errors import DeviceError, unknown
+from tunefork.tuner.resource_errors import system_errors
 from tunefork.tuner.runtimes.cache_folder import persistent_folder, writable
 from tunefork.tuner.runtimes.declarations import (
     file_scope,
@@ -28,7 +29,6 @@ from tunefork.tuner.runtimes.declarations import (
 from tunefork.tuner.runtimes.device import POCL, UNKNOWN_CPU, Device
 from tunefork.tuner.runtimes.device_checks import KernelChecker
 from tunefork.tuner.runtimes.plan import LocalBytes, Program, Step, TextureFormat
-from tunefork.tuner.runtimes.resources import system_errors
 from tunefork.tuner.runtimes.runtime import (
     Binary,
     Bytes,

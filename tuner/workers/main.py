@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from tunefork.tuner.errors import TuningError
-from tunefork.tuner.runtimes.resources import describe_error
+from tunefork.tuner.resource_errors import describe_error
 from tunefork.tuner.runtimes.runtime import DriverError
 from tunefork.tuner.workers.executor import Executor
 from tunefork.tuner.workers.process import Failure, Reply
