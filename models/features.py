@@ -23,8 +23,9 @@ class Features:
     """
 
     def __init__(self, space: Space) -> None:
-        tables = zip(map(encode_values, space.parameters.values()), space.codes.T, strict=True)
-        self._tables = [(table.T.copy(), codes) for table, codes in tables if table.size]
+        self._codes_of = space.codes_of
+        tables = enumerate(map(encode_values, space.parameters.values()))
+        self._tables = [(table.T.copy(), column) for column, table in tables if table.size]
         self._count = sum(len(table) for table, _ in self._tables)
 
     def __call__(self, indices: Indices) -> Matrix:
@@ -34,8 +35,9 @@ class Features:
         """The same matrix stored column by column, which is several times quicker to fill."""
         columns = np.zeros((max(1, self._count), len(indices)), dtype)
         unfilled = iter(columns)
-        for table, all_codes in self._tables:
-            codes = all_codes.take(indices).astype(np.intp)
+        rows = self._codes_of(indices)
+        for table, column in self._tables:
+            codes = rows[:, column].astype(np.intp)
             for feature in table.astype(dtype):
                 # Codes are in range, and the default mode would copy to check that.
                 feature.take(codes, out=next(unfilled), mode="clip")

@@ -50,7 +50,7 @@ class GaussianProcess:
         require_share("noise", self.noise)
 
     def start(self, space: Space, rng: np.random.Generator, priors: Sequence[PriorScores]) -> None:
-        self._codes = space.codes
+        self._codes_of = space.codes_of
         self._embed = Embedding(space.parameters.values())
         self._size_penalty = PowerOfTwoPenalty(space)
         self._prior_scores = priors
@@ -116,7 +116,7 @@ class GaussianProcess:
         return columns.reshape(len(self._prior_scores), len(indices)).T
 
     def _points(self, indices: Indices) -> Points:
-        points = self._embed(self._codes[indices])
+        points = self._embed(self._codes_of(indices))
         if self._prior_scores:
             scale = _PRIOR_SCALE / math.sqrt(len(self._prior_scores))
             points = np.hstack([points, scale * self._prior_matrix(indices)])

@@ -16,15 +16,13 @@ class PowerOfTwoPenalty:
     """
 
     def __init__(self, space: Space) -> None:
-        columns = zip(space.parameters.values(), space.codes.T, strict=True)
-        self._columns = [
-            (flags, codes) for values, codes in columns if (flags := _penalties(values)).any()
-        ]
+        self._codes_of = space.codes_of
+        each = enumerate(map(_penalties, space.parameters.values()))
+        self._flags = {column: flags for column, flags in each if flags.any()}
 
     def __call__(self, indices: Indices) -> Costs:
-        return sum(
-            (flags[codes[indices]] for flags, codes in self._columns), np.zeros(len(indices))
-        )
+        codes = self._codes_of(indices)
+        return sum((f[codes[:, at]] for at, f in self._flags.items()), np.zeros(len(indices)))
 
 
 def _penalties(values: tuple[ParameterValue, ...]) -> Costs:

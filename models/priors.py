@@ -98,7 +98,7 @@ class PriorScores:
         self._lookup = Lookup(codes, radices)
         self._space = space
         self._columns = [list(space.parameters).index(name) for name in shared]
-        self._known = np.full(len(space), np.nan, dtype=np.float32)
+        self._known = np.full(space.size, np.nan, dtype=np.float32) if space.listed else None
         self.best_indices = self._completed(codes[:_BEST_KEPT], rng)
         """The prior's best configurations that are valid in the space."""
 
@@ -111,19 +111,24 @@ class PriorScores:
         self._fitted_scores = self._scores[fitted]
 
     def __call__(self, indices: Indices) -> Points:
+        if self._known is None:
+            return self._predict(indices)
         if len(new := indices[np.isnan(self._known[indices])]):
-            codes = self._space.codes[new][:, self._columns]
-            found = self._lookup.find(codes)
-            scores = self._scores[found]
-            points = self._embed(codes[found < 0]) / _LENGTH_SCALE
-            with one_thread():
-                scores[found < 0] = self._kriging.mean(self._fitted_scores, points)
-            self._known[new] = scores
+            self._known[new] = self._predict(new)
         return self._known[indices]
+
+    def _predict(self, indices: Indices) -> Points:
+        codes = self._space.codes_of(indices)[:, self._columns]
+        found = self._lookup.find(codes)
+        scores = self._scores[found]
+        points = self._embed(codes[found < 0]) / _LENGTH_SCALE
+        with one_thread():
+            scores[found < 0] = self._kriging.mean(self._fitted_scores, points)
+        return scores.astype(np.float32)
 
     def _completed(self, codes: Codes, rng: np.random.Generator) -> Indices:
         """The indices of the valid `codes`, with random values for parameters the prior lacks."""
-        rows = self._space.codes[rng.integers(len(self._space), size=len(codes))].astype(np.intp)
+        rows = self._space.codes_of(self._space.sample(rng, len(codes))).astype(np.intp)
         rows[:, self._columns] = codes
         found: Indices = self._space.find(rows)
         return found[found >= 0]

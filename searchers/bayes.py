@@ -88,7 +88,7 @@ class Bayes:
             self._hypervolume = HypervolumeAcquisition(surrogates)
         for index, own, violation in zip(indices, costs, violations, strict=True):
             self._values[index] = *own, violation
-        rivals = np.array([*self._front, *indices])
+        rivals = self._state.space.index_array([*self._front, *indices])
         values = self._values_at(rivals)
         # While none meets the bounds, the closest stand in for the front.
         closest = values[:, -1] == values[:, -1].min()
@@ -138,7 +138,7 @@ class Bayes:
         return np.array([self._values[index] for index in indices.tolist()])
 
     def _sample_front(self, count: int) -> list[int]:
-        return list(map(int, self._state.rng.permutation(self._front)[:count]))
+        return [self._front[at] for at in self._state.rng.permutation(len(self._front))[:count]]
 
     def _observations(self) -> Observations:
         """All measurements; in a long search the best, the latest and a sample of the rest."""
@@ -152,8 +152,9 @@ class Bayes:
                 best = ([entry for entry in told if entry[1] in front] + best)[:third]
             told = list(dict.fromkeys(best + told[-third:] + sample))
         costs, indices = zip(*told, strict=True)
-        pending = np.array(self._pending[-_MOST_PENDING:], dtype=np.intp)
-        return Observations(np.array(indices), np.array(costs, dtype=np.float64), pending)
+        as_array = self._state.space.index_array
+        pending = as_array(self._pending[-_MOST_PENDING:])
+        return Observations(as_array(indices), np.array(costs, dtype=np.float64), pending)
 
 
 def _as_surrogate(given: Any) -> Surrogate:

@@ -29,11 +29,11 @@ class CandidatePool:
 
     def draw(self, around: Iterable[int]) -> Indices:
         """Distinct candidates, tried or not, with the neighbours of those in `around` too."""
-        size, rng = len(self._space), self._rng
-        if size <= _RANDOM + _KEPT:
-            return rng.permutation(size)
+        space, rng = self._space, self._rng
+        if space.listed and space.size <= _RANDOM + _KEPT:
+            return rng.permutation(space.size)
         near = map(self._neighbours, [*around, *self._kept[:_BEST_TO_EXPAND]])
-        drawn = np.sort(np.concatenate([self._kept, *near, rng.integers(size, size=_RANDOM)]))
+        drawn = np.sort(np.concatenate([self._kept, *near, space.sample(rng, _RANDOM)]))
         # Shuffled, so that ties do not favour the start of the space.
         return rng.permutation(drawn[np.diff(drawn, prepend=-1) > 0])
 
@@ -46,10 +46,10 @@ class CandidatePool:
         if index not in self._neighbourhoods:
             if len(self._neighbourhoods) == _NEIGHBOURHOODS_KEPT:
                 self._neighbourhoods.clear()
-            found, codes = self._space.neighbours(index), self._space.codes
+            found, codes_of = self._space.neighbours(index), self._space.codes_of
             if len(found) > _MOST_NEIGHBOURS:
                 # Prefer close values, or a parameter with many values would dominate the sample.
-                steps = abs(codes[found] - codes[index]).sum(axis=1)
+                steps = abs(codes_of(found) - codes_of(index)).sum(axis=1)
                 keys = steps * self._rng.exponential(size=len(found))
                 found = found[np.argpartition(keys, _MOST_NEIGHBOURS)[:_MOST_NEIGHBOURS]]
             self._neighbourhoods[index] = found

@@ -26,7 +26,7 @@ class CLTuneAnnealing:
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._space, self._rng, self._budget = space, rng, budget
-        self._current = int(rng.integers(len(space)))
+        self._current = int(space.sample(rng, 1)[0])
         self._proposed: set[int] = set()
         self._costs: dict[int, float] = {}
         self._neighbours: dict[int, Indices] = {}
@@ -58,8 +58,9 @@ class CLTuneAnnealing:
     def _neighbours_of(self, index: int) -> Indices:
         """Where none differs in three parameters, which CLTune cannot handle, fewer will do."""
         if index not in self._neighbours:
-            near = np.append(self._space.neighbours(index, _DIFFERENCES), index)
-            differences = (self._space.codes[near] != self._space.codes[index]).sum(axis=1)
+            near = self._space.index_array([*self._space.neighbours(index, _DIFFERENCES), index])
+            codes = self._space.codes_of(near)
+            differences = (codes != codes[-1]).sum(axis=1)
             self._neighbours[index] = near[differences == differences.max()]
         return self._neighbours[index]
 
@@ -75,7 +76,7 @@ class CLTuneSwarm:
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._space, self._rng = space, rng
         self._sizes = np.array([len(values) for values in space.parameters.values()], np.intp)
-        self._positions: deque[int] = deque(rng.integers(len(space), size=self._size).tolist())
+        self._positions: deque[int] = deque(space.sample(rng, self._size).tolist())
         self._bests: dict[int, tuple[float, int]] = {}
         self._swarm_best = math.inf, 0
         self._told = 0
@@ -94,11 +95,11 @@ class CLTuneSwarm:
             self._told += 1
 
     def _move(self, position: int, own_best: int) -> int:
-        codes = self._space.codes
+        best, own, current = self._space.codes_of([self._swarm_best[1], own_best, position])
         for attempts in _MOVE_ATTEMPTS:
             shape = attempts, len(self._sizes)
             random_codes = self._rng.integers(self._sizes, size=shape)
-            sources = codes[self._swarm_best[1]], codes[own_best], random_codes, codes[position]
+            sources = best, own, random_codes, current
             picks = self._thresholds.searchsorted(self._rng.random(shape), side="right")
             found = self._space.find(picks.choose(sources))
             if len(valid := found[found >= 0]):

@@ -62,16 +62,16 @@ class DifferentialEvolution:
                 self._began = self._improved = self._state.count
 
     def _trial(self) -> int:
-        state, rng, codes = self._state, self._state.rng, self._state.space.codes
+        state, rng, codes_of = self._state, self._state.rng, self._state.space.codes_of
         member = self._population.get(state.count % self.population_size)
         if member is None or len(self._population) < 3:
             return state.random_untried()
-        members = [index for _, index in self._population.values()]
+        members = state.space.index_array(index for _, index in self._population.values())
         _, best = min(self._population.values())
-        first, second = codes[rng.choice(members, 2, replace=False)].astype(np.intp)
-        mutant = codes[best] + self.differential_weight * (first - second)
+        first, second = codes_of(rng.choice(members, 2, replace=False)).astype(np.intp)
+        mutant = codes_of(best) + self.differential_weight * (first - second)
         # Rounded at random, so that a small weight still moves a parameter with few values.
         rounded = np.floor(mutant + rng.random(len(mutant))).astype(np.intp)
         crossed = rng.random(len(mutant)) < self.crossover_rate
         crossed[rng.integers(len(crossed))] = True
-        return state.nearest_untried(np.where(crossed, rounded, codes[member[1]]))
+        return state.nearest_untried(np.where(crossed, rounded, codes_of(member[1])))

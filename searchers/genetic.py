@@ -55,4 +55,4 @@ class Genetic:
         population = self._state.ranking[: self.population_size]
         draws = self._state.rng.random(self.tournament_size)
         _, winner = population[int(draws.min() * len(population))]
-        return np.asarray(self._state.space.codes[winner])
+        return self._state.space.codes_of(winner)

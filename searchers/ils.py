@@ -56,7 +56,7 @@ class IteratedLocalSearch:
             return state.random_untried()
         if self._misses < self.patience and not state.neighbours_exhausted(self._current):
             return state.untried_neighbour(self._current)
-        best = state.space.codes[state.ranking[0][1]]
+        best = state.space.codes_of(state.ranking[0][1])
         kicked = state.rng.random(len(best)) < self.kick
         self._current = state.nearest_untried(np.where(kicked, state.random_codes(), best))
         self._cost, self._misses, self._climb_began = math.inf, 0, state.count

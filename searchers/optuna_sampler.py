@@ -72,7 +72,7 @@ class Optuna:
         trial = self._study.ask(self._distributions)
         wanted = [trial.params[name] for name in self._distributions]
         index = self._state.nearest_untried(np.array(wanted, dtype=np.intp))
-        if (codes := self._state.space.codes[index].tolist()) != wanted:
+        if (codes := self._state.space.codes_of(index).tolist()) != wanted:
             self._study.tell(trial, state=TrialState.FAIL)
             self._study.enqueue_trial(dict(zip(self._distributions, codes, strict=True)))
             trial = self._study.ask(self._distributions)

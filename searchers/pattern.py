@@ -69,8 +69,8 @@ class PatternSearch:
             steps = np.diag(np.maximum(1, self._step * self._sizes).astype(np.intp))
             moves = np.concatenate([steps, -steps])
             for move in state.rng.permutation(moves):
-                index = state.space.nearest(state.space.codes[centre] + move, state.rng)
-                if len(state.untried(np.array([index]))):
+                index = state.space.nearest(state.space.codes_of(centre) + move, state.rng)
+                if len(state.untried(state.space.index_array([index]))):
                     yield index
             if steps.max() == 1:
                 break

@@ -100,7 +100,7 @@ class ParticleSwarm:
         return [given.get(name, default * scale) for name, default in _INFLUENCES.items()]
 
     def _move(self) -> int:
-        state, rng, codes = self._state, self._state.rng, self._state.space.codes
+        state, rng = self._state, self._state.rng
         particle = self._swarm.get(state.count % self._size)
         # Squared, so that the very best is drawn most often.
         if (
@@ -112,6 +112,7 @@ class ParticleSwarm:
         if particle.best_cost > elite[-1][0]:
             particle.best_cost, particle.best = elite[rng.integers(len(elite))]
             particle.position = particle.best
-        sources = codes[swarm_best[1]], codes[particle.best], state.random_codes()
-        picks = self._thresholds.searchsorted(rng.random(codes.shape[1]), side="right")
-        return state.nearest_untried(picks.choose([*sources, codes[particle.position]]))
+        best, own, current = state.space.codes_of([swarm_best[1], particle.best, particle.position])
+        sources = best, own, state.random_codes(), current
+        picks = self._thresholds.searchsorted(rng.random(len(current)), side="right")
+        return state.nearest_untried(picks.choose(sources))

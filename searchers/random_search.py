@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from tunefork.searchers.full import MAX_PROPOSALS
+from tunefork.searchers.state import random_order
 from tunefork.tuner.space.space import Space
 
 
@@ -15,12 +17,10 @@ class RandomSearch:
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         # Shuffling all of it makes a run with a larger budget begin like one with a smaller.
-        self._untried = rng.permutation(len(space))[:budget]
+        self._untried = islice(random_order(space, rng), budget)
 
     def ask(self, n: int) -> Sequence[int]:
-        proposed: list[int] = self._untried[:MAX_PROPOSALS].tolist()
-        self._untried = self._untried[MAX_PROPOSALS:]
-        return proposed
+        return list(islice(self._untried, MAX_PROPOSALS))
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         """Costs do not change the order."""

@@ -2,7 +2,7 @@
 
 import math
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,9 +11,24 @@ from tunefork.tuner.space.grid import Codes
 from tunefork.tuner.space.space import Space
 
 _NEIGHBOURHOODS_KEPT = 32
+_SAMPLED_AT_ONCE = 64
 
 _Neighbourhood = dict[int, dict[int, int]]
 """For each parameter, the neighbours that differ in it, and by how many steps."""
+
+
+def random_order(space: Space, rng: np.random.Generator) -> Iterator[int]:
+    """The indices in a uniformly random order, none twice."""
+    return map(int, rng.permutation(space.size)) if space.listed else _distinct_samples(space, rng)
+
+
+def _distinct_samples(space: Space, rng: np.random.Generator) -> Iterator[int]:
+    seen: set[int] = set()
+    while len(seen) < space.size:
+        for index in space.sample(rng, _SAMPLED_AT_ONCE).tolist():
+            if index not in seen:
+                seen.add(index)
+                yield index
 
 
 class SearchState:
@@ -26,16 +41,16 @@ class SearchState:
     def __init__(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self.space = space
         self.rng = rng
-        self.budget = min(budget, len(space))
+        self.budget = min(budget, space.size)
         self.count = 0
         """How many configurations have been proposed."""
         self.ranking: list[tuple[float, int]] = []
         """The cost and index of each configuration that was ok, best first."""
         self._expandable: list[tuple[float, int]] = []
         self._tried: set[int] = set()
-        self._tried_mask = np.zeros(len(space), dtype=bool)
-        self._shuffled = rng.permutation(len(space))
-        self._next_shuffled = 0
+        self._tried_mask = np.zeros(space.size, dtype=bool) if space.listed else None
+        self._random_order = random_order(space, rng)
+        self._next_random: int | None = None
         self._radices = np.array([len(values) for values in space.parameters.values()])
         self._neighbourhoods: dict[int, _Neighbourhood] = {}
         self._varied: list[int] = np.flatnonzero(self._radices > 1).tolist()
@@ -48,7 +63,8 @@ class SearchState:
         if self.count == self.budget:
             return []
         self._tried.add(index := choose())
-        self._tried_mask[index] = True
+        if self._tried_mask is not None:
+            self._tried_mask[index] = True
         self.count += 1
         return [index]
 
@@ -71,7 +87,11 @@ class SearchState:
         return all(options.keys() <= self._tried for options in self._neighbourhood(index).values())
 
     def untried(self, indices: Indices) -> Indices:
-        return indices[~self._tried_mask[indices]]
+        if self._tried_mask is None:
+            tried = np.array([index in self._tried for index in indices.tolist()], dtype=bool)
+        else:
+            tried = self._tried_mask[indices]
+        return np.asarray(indices[~tried])
 
     def random_codes(self) -> Codes:
         """A random value for each parameter, whether or not they are valid together."""
@@ -79,9 +99,9 @@ class SearchState:
 
     def random_untried(self) -> int:
         """A uniformly random untried configuration."""
-        while self._shuffled[self._next_shuffled] in self._tried:
-            self._next_shuffled += 1
-        return int(self._shuffled[self._next_shuffled])
+        while self._next_random is None or self._next_random in self._tried:
+            self._next_random = next(self._random_order)
+        return self._next_random
 
     def nearest_untried(self, codes: Codes) -> int:
         """The valid configuration nearest to `codes` or, if that is tried, one near it."""
@@ -112,7 +132,7 @@ class SearchState:
 
     def _change_and_repair(self, index: int, parameter: int) -> int:
         """Change a parameter, then take the nearest valid configuration, however far it is."""
-        codes, radix = self.space.codes[index].astype(np.intp), self._radices[parameter]
+        codes, radix = self.space.codes_of(index).astype(np.intp), self._radices[parameter]
         codes[parameter] = (codes[parameter] + self.rng.integers(1, radix)) % radix
         return int(self.space.nearest(codes, self.rng))
 
@@ -121,7 +141,7 @@ class SearchState:
             if len(self._neighbourhoods) == _NEIGHBOURHOODS_KEPT:
                 self._neighbourhoods.clear()
             neighbours = self.space.neighbours(index)
-            steps = abs(self.space.codes[neighbours] - self.space.codes[index])
+            steps = abs(self.space.codes_of(neighbours) - self.space.codes_of(index))
             rows, changed = steps.nonzero()
             neighbourhood: _Neighbourhood = {parameter: {} for parameter in self._varied}
             for neighbour, parameter, distance in zip(

@@ -45,6 +45,9 @@ class Space:
 
     Searchers refer to a configuration by its index. `codes[i]` holds, for each parameter, the
     position of configuration i's value in `parameters[name]`.
+
+    Code that must also work on a space that is too large to list uses `size`, `sample`,
+    `codes_of` and `index_array`, in place of `len`, `rng.integers`, `codes` and `np.array`.
     """
 
     parameters: dict[str, tuple[ParameterValue, ...]]
@@ -92,6 +95,29 @@ class Space:
         self.parameters = parameters
         self.codes = np.asfortranarray(codes)
         self.codes.flags.writeable = False
+
+    @property
+    def listed(self) -> bool:
+        """Whether every configuration is held in memory, as `codes` and iteration need."""
+        return True
+
+    @property
+    def size(self) -> int:
+        """The number of configurations. Unlike `len`, it may be 2**63 or more."""
+        return len(self.codes)
+
+    def codes_of(self, indices: ArrayLike) -> Codes:
+        """The row of codes of an index; for several indices, a row for each."""
+        # Transposed, since each column is contiguous.
+        return np.asarray(self.codes.T.take(np.asarray(indices, dtype=np.intp), axis=1).T)
+
+    def sample(self, rng: np.random.Generator, count: int) -> Indices:
+        """The indices of `count` uniformly random configurations, drawn with replacement."""
+        return rng.integers(self.size, size=count)
+
+    def index_array(self, indices: Iterable[int]) -> Indices:
+        """These indices as an array. From a size of 2**63, it holds Python ints (dtype object)."""
+        return np.fromiter(indices, dtype=np.intp)
 
     def __len__(self) -> int:
         return len(self.codes)
