@@ -14,9 +14,13 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime.driver import driver
 
+from tunefork.triton.backend import TritonBackend
 from tunefork.triton.building import Builder
 from tunefork.triton.call import LaunchPlanner
+from tunefork.triton.configs import Configs
+from tunefork.triton.options import Options
 from tunefork.triton.workers import WORKER_CACHE
+from tunefork.tuner.results.result import Result
 from tunefork.tuner.workers.process import Failure, TimeLimit
 
 driver.set_active(
@@ -69,9 +73,17 @@ with WORKER_CACHE.acquire(planner.call.device) as workers:
     errors = [build.exception() for build in builds]
     builder.close()
 assert all(isinstance(error, Failure | None) for error in errors), errors
+
+# Nothing can be launched, so the backend is asked only for the failures.
+described = Result("transpose", (listed := Configs.of_list(configs)).space, [])
+with WORKER_CACHE.acquire(planner.call.device) as workers:
+    backend = TritonBackend(described, {}, planner, listed, Options(), workers, [])
+    failed_compile_ms = [m.compile_ms for m in backend.retime([2, 3])]
+    backend.close()
 report = {
     "statuses": [error.status if error else "ok" for error in errors],
     "messages": [error.message for error in errors if error],
+    "failed_compile_ms": failed_compile_ms,
     "distinct": len(set(builds)),
     "compiled_here": sum(compiled_here),
 }

@@ -257,6 +257,7 @@ def test_the_real_compiler_builds_for_a_gpu(where, tmp_path):
     assert report["statuses"] == ["ok"] * 2 + ["compile_error"] * 2 + ["launch_error"] * 2
     assert "not this side" in report["messages"][0]
     assert "bytes of shared memory" in report["messages"][-1]
+    assert [ms > 0 for ms in report["failed_compile_ms"]] == [True, True]
     assert report["distinct"] == 3
     assert report["compiled_here"] == (0 if where == "workers" else 2)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 
-from tunefork.triton.building import Builder
+from tunefork.triton.building import Builder, BuildFailure
 from tunefork.triton.call import Launch, LaunchPlanner
 from tunefork.triton.configs import Configs
 from tunefork.triton.executor import Checks, TritonExecutor
@@ -300,6 +300,8 @@ class TritonBackend(Backend):
         self.notes.append(self.disagreement[0].upper() + self.disagreement[1:] + ".")
 
     def _failed(self, candidate: _Candidate, failure: Failure) -> Measurement:
+        if isinstance(failure, BuildFailure):
+            candidate.spent_ms["compile"] = failure.compile_ms
         executor = vars(self).get("_executor")
         if isinstance(executor, TritonExecutor) and not executor.healthy():
             raise TuningError(

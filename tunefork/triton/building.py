@@ -25,6 +25,12 @@ from tunefork.tuner.results.measurement import Status
 from tunefork.tuner.workers.process import Failure, TimeLimit
 
 
+class BuildFailure(Failure):
+    """A build that failed or does not fit the device. It may have taken longer than any other."""
+
+    compile_ms = 0.0
+
+
 @dataclass(frozen=True)
 class _Build:
     key: str
@@ -143,10 +149,15 @@ def _in_process(build: _Build) -> int:
 
 def _timed(build: Callable[[], int], max_shared: int) -> float:
     started = time.perf_counter()
-    if (shared := build()) > max_shared:
+    try:
+        if (shared := build()) <= max_shared:
+            return (time.perf_counter() - started) * 1000
         message = f"it needs {shared:,} bytes of shared memory, and the device has {max_shared:,}"
-        raise Failure(Status.LAUNCH_ERROR, message)
-    return (time.perf_counter() - started) * 1000
+        failure = BuildFailure(Status.LAUNCH_ERROR, message)
+    except Failure as error:
+        failure = BuildFailure(error.status, error.message)
+    failure.compile_ms = (time.perf_counter() - started) * 1000
+    raise failure
 
 
 def _build_launcher(kernel: Any, wanted: Specialization) -> None:
