@@ -1,7 +1,8 @@
 """What can be tuned, on which devices, and with which backend."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 
 from tunefork.tuner.backends.backend import Backend
@@ -15,13 +16,31 @@ from tunefork.tuner.backends.multi_device import (
 from tunefork.tuner.backends.replay import ReplayBackend
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.measure.kernel_job import KernelJob
+from tunefork.tuner.measure.shared_workers import SharedWorkers
 from tunefork.tuner.measure.timing import MeasureSettings, Timing
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.runtimes.discovery import after_prefix, or_default, select_several
 from tunefork.tuner.runtimes.registry import DEFAULT_LANGUAGE
+from tunefork.tuner.space.space import Space
 
-Target = Problem | Result | Function
+
+class BackendTarget(ABC):
+    """A target that brings its own backend, and chooses its own device."""
+
+    name: str
+    space: Space
+    stays_open = False
+    """In a workload, whether its backend stays open from the start until its winner is chosen.
+    It must then bound its own memory. Otherwise only a few sizes are open at once, and a size that
+    was closed is made and opened again."""
+
+    @abstractmethod
+    def open_backend(self, settings: MeasureSettings) -> Backend:
+        """Several sizes' backends may have submitted work, but `collect` has one caller."""
+
+
+Target = Problem | Result | Function | BackendTarget
 
 
 @dataclass(frozen=True)
@@ -64,7 +83,7 @@ def place(
     for name, target in targets.items():
         if not isinstance(target, Target):
             raise _not_a_target(target)
-        if not isinstance(target, Problem):
+        if isinstance(target, Result | Function):
             _require_usable_settings(name, target, device, settings)
     languages = {target.language for target in targets.values() if isinstance(target, Problem)}
     found = {each: group_identical(find_handles(device, each)) for each in sorted(languages)}
@@ -82,21 +101,29 @@ def place(
 
 
 def open_backend(
-    placement: Placement, settings: MeasureSettings, validate_on: Sequence[Problem] = ()
+    placement: Placement,
+    settings: MeasureSettings,
+    validate_on: Sequence[Problem] = (),
+    shared: SharedWorkers | None = None,
 ) -> Backend:
     backend: Backend
     match target := placement.target:
         case Problem():
-            job = KernelJob(
-                target, placement.handles[0].device, validate_on, bool(settings.observers)
-            )
-            backend = backend_on(placement.handles, job, settings)
+            handles = [
+                replace(handle, shared=shared) if isinstance(handle, LocalDevice) else handle
+                for handle in placement.handles
+            ]
+            job = KernelJob(target, handles[0].device, validate_on, bool(settings.observers))
+            job.name = placement.name
+            backend = backend_on(handles, job, settings)
         case _ if validate_on:
             raise InputError("validate_on needs a Problem to tune, on a device")
+        case BackendTarget():
+            backend = target.open_backend(settings)
         case Result():
             backend = ReplayBackend(target.recording, target)
         case Function(isolate=True):
-            backend = IsolatedFunctionBackend(target, settings)
+            backend = IsolatedFunctionBackend(target, settings, shared)
         case Function():
             backend = FunctionBackend(target)
     backend.name = placement.name

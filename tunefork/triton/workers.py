@@ -51,9 +51,9 @@ class Workers:
 
         compiling = settings("tunefork.triton.compiler:Compiler")
         self.cancel_builds = compiling.cancel
-        compilers = [Worker(f"compiler-{n}", compiling, None) for n in range(compiler_count())]
+        compilers = [Worker(f"compiler-{n}", compiling) for n in range(compiler_count())]
         self.compilers = CompilerPool(compilers, self.cancel_builds)
-        self.runner = Worker("runner", settings("tunefork.triton.isolation:RunnerExecutor"), None)
+        self.runner = Worker("runner", settings("tunefork.triton.isolation:RunnerExecutor"))
         self._starter = ThreadPoolExecutor(1, "tunefork-starter")
 
     def start_runner(self) -> Future[None]:

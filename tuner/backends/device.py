@@ -18,6 +18,7 @@ from tunefork.tuner.digest import digest
 from tunefork.tuner.measure.job import Job
 from tunefork.tuner.measure.pipeline import Candidate, MeasurementPipeline
 from tunefork.tuner.measure.retiming import time_interleaved
+from tunefork.tuner.measure.shared_workers import SharedWorkers
 from tunefork.tuner.measure.timing import MeasureSettings, Timing
 from tunefork.tuner.measure.validation import validate
 from tunefork.tuner.resource_errors import system_errors
@@ -87,16 +88,29 @@ class DeviceBackend(JobBackend):
     No process starts until something is submitted, so resuming a finished run starts none.
     """
 
-    def __init__(self, job: Job, settings: MeasureSettings, backends_on_host: int = 1) -> None:
-        """`backends_on_host` is the number of backends that split this machine's cores."""
+    def __init__(
+        self,
+        job: Job,
+        settings: MeasureSettings,
+        backends_on_host: int = 1,
+        shared: SharedWorkers | None = None,
+    ) -> None:
+        """`backends_on_host` is the number of backends that split this machine's cores.
+
+        Backends may use `shared` workers at the same time. But re-timing, or closing one with
+        work in progress, cancels the work of all.
+        """
         super().__init__(job, settings)
         self.concurrency = max(1, compiler_count(job.device, job.data_bytes) // backends_on_host)
         self._finished: SimpleQueue[tuple[int, Measurement] | Exception] = SimpleQueue()
         self._pipeline: MeasurementPipeline | None = None
+        self._shared = shared
+        self._uncollected = 0
         self._start_threads()
 
     @system_errors()
     def submit(self, index: int) -> None:
+        self._uncollected += 1
         # Planning calls the user's functions, so it stays on the user's thread.
         self._run_stage(self._plan, self._open_pipeline(), Candidate(index, self.space[index]))
 
@@ -107,6 +121,7 @@ class DeviceBackend(JobBackend):
             return None
         if isinstance(outcome, Exception):
             raise outcome
+        self._uncollected -= 1
         return outcome
 
     @system_errors()
@@ -138,16 +153,24 @@ class DeviceBackend(JobBackend):
         if pipeline := self._pipeline:
             self._pipeline = None
             try:
-                pipeline.workers.kill()
-                self._stop_threads(pipeline)
+                if not self._shared:
+                    pipeline.workers.kill()
+                    self._stop_threads(pipeline)
+                elif self._uncollected:
+                    self._cancel_work(pipeline)
+                else:
+                    self._compiling.shutdown()
+                    self._running.shutdown()
             finally:
                 pipeline.close()
 
     def _open_pipeline(self) -> MeasurementPipeline:
         if self._pipeline is None:
-            self._pipeline = MeasurementPipeline(self.job, self.settings, self.concurrency)
+            self._pipeline = MeasurementPipeline(
+                self.job, self.settings, self.concurrency, self._shared
+            )
             # If the runner cannot start, its first task reports that.
-            self._running.submit(self._pipeline.workers.start_runner)
+            self._running.submit(self._pipeline.start_runner)
         return self._pipeline
 
     def _plan(self, pipeline: MeasurementPipeline, candidate: Candidate) -> None:
@@ -175,6 +198,7 @@ class DeviceBackend(JobBackend):
     def _cancel_work(self, pipeline: MeasurementPipeline) -> None:
         self._stop_threads(pipeline)
         pipeline.workers.cancel.clear()
+        self._uncollected = 0
         self._start_threads()
 
     def _start_threads(self) -> None:

@@ -11,6 +11,7 @@ from tunefork.tuner.callables import identify
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.measure.job import ExecutorSetup, Job
+from tunefork.tuner.measure.shared_workers import SharedWorkers
 from tunefork.tuner.measure.timing import MeasureSettings
 from tunefork.tuner.problem.arguments import Array
 from tunefork.tuner.results.measurement import (
@@ -128,8 +129,10 @@ class IsolatedFunctionBackend(DeviceBackend):
 
     can_rescore = False
 
-    def __init__(self, target: Function, settings: MeasureSettings) -> None:
-        super().__init__(FunctionJob(target), replace(settings, drop_slow=False))
+    def __init__(
+        self, target: Function, settings: MeasureSettings, shared: SharedWorkers | None = None
+    ) -> None:
+        super().__init__(FunctionJob(target), replace(settings, drop_slow=False), shared=shared)
         self.concurrency = 1
 
 

@@ -14,6 +14,7 @@ from tunefork.tuner.backends.backend import Backend
 from tunefork.tuner.backends.device import DeviceBackend, JobBackend
 from tunefork.tuner.errors import DeviceError
 from tunefork.tuner.measure.job import Job
+from tunefork.tuner.measure.shared_workers import SharedWorkers
 from tunefork.tuner.measure.timing import MeasureSettings
 from tunefork.tuner.results.measurement import Measurement
 from tunefork.tuner.results.result import Result
@@ -41,10 +42,11 @@ class DeviceHandle(Protocol):
 @dataclass(frozen=True)
 class LocalDevice:
     device: Device
+    shared: SharedWorkers | None = None
     machine = "this machine"
 
     def open(self, job: Job, settings: MeasureSettings, backends_on_host: int) -> DeviceBackend:
-        return DeviceBackend(job.on(self.device), settings, backends_on_host)
+        return DeviceBackend(job.on(self.device), settings, backends_on_host, self.shared)
 
 
 def group_identical(handles: Iterable[DeviceHandle]) -> dict[str, list[DeviceHandle]]:
@@ -64,8 +66,9 @@ def group_identical(handles: Iterable[DeviceHandle]) -> dict[str, list[DeviceHan
 
 def backend_on(handles: Sequence[DeviceHandle], job: Job, settings: MeasureSettings) -> Backend:
     """A single local device is used directly, which avoids polling."""
-    if list(handles) == [LocalDevice(job.device)]:
-        return DeviceBackend(job, settings)
+    match handles:
+        case [LocalDevice(job.device, shared)]:
+            return DeviceBackend(job, settings, shared=shared)
     return MultiDeviceBackend(job, settings, handles)
 
 

@@ -1,6 +1,7 @@
 """The steps that measure one configuration: plan, build, verify and time."""
 
 import math
+import shutil
 import statistics
 import time
 from collections import defaultdict
@@ -13,10 +14,9 @@ from typing import Any, Literal, TypeVar
 from tunefork.tuner.errors import DeviceError, InputError, TuningError
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.measure import timing
-from tunefork.tuner.measure.build_cache import BuildCache, DiskCache
 from tunefork.tuner.measure.job import Job
 from tunefork.tuner.measure.kernel_data import KernelData, ReferenceLaunch, Verification
-from tunefork.tuner.measure.machine_check import MachineCheck
+from tunefork.tuner.measure.shared_workers import SharedWorkers
 from tunefork.tuner.measure.timing import MeasureSettings
 from tunefork.tuner.problem.arguments import Array
 from tunefork.tuner.problem.bounded_cache import BoundedCache
@@ -31,10 +31,9 @@ from tunefork.tuner.runtimes.runtime import Binary
 from tunefork.tuner.workers.executor import Binaries, CheckFailure, Executor, Readings
 from tunefork.tuner.workers.kernel_executor import KernelExecutor
 from tunefork.tuner.workers.observers import check_observers, observe, open_observers
-from tunefork.tuner.workers.pool import WorkerPool, compiles_at_launch
-from tunefork.tuner.workers.process import Failure, TimeLimit, Worker, WorkerSettings
+from tunefork.tuner.workers.pool import compilers_launch, compiles_at_launch
+from tunefork.tuner.workers.process import Failure, TimeLimit, Worker
 from tunefork.tuner.workers.shared_arrays import BufferData, SharedArray, SharedCache
-from tunefork.tuner.workers.supervisor import ProcessSupervisor
 from tunefork.tuner.workers.user_code import UserCode
 
 T = TypeVar("T")
@@ -134,56 +133,49 @@ class Candidate:
 
 
 class MeasurementPipeline:
-    """Owns a job's workers, and runs each step in one of them under a time limit.
+    """Runs each step of measuring a job's configurations in a worker, under a time limit.
 
     A step raises a `Failure` if the configuration fails. Any number of threads may `build` at
     once; the steps after that use the runner, and must come from one thread.
     """
 
     @system_errors()
-    def __init__(self, job: Job, settings: MeasureSettings, compilers: int) -> None:
+    def __init__(
+        self,
+        job: Job,
+        settings: MeasureSettings,
+        compilers: int,
+        shared: SharedWorkers | None = None,
+    ) -> None:
+        """Without `shared`, it has workers of its own, which `close` stops."""
         self._job, self._settings = job, settings
         check_observers(settings.observers, job.device)
         self._observers = (
             UserCode.of(settings.observers, "an observer") if settings.observers else None
         )
-        reference_outputs = _run_reference(job.reference, settings) if job.reference else ()
-        with ExitStack() as on_error:
-            self._supervisor = on_error.enter_context(closing(ProcessSupervisor()))
-            self._setup = setup = job.set_up(self._supervisor.folder, reference_outputs)
-            binaries = DiskCache(job.device, job.runtime, self._supervisor.folder)
-            common = WorkerSettings(
-                self._supervisor,
-                job.device,
-                setup.make_executor,
-                {**binaries.environment, **setup.environment},
-            )
-            self.workers = WorkerPool(
-                common,
-                setup.data,
-                job.data_bytes,
-                compilers,
-                # The default limits leave time for a compiler to start up.
-                warm_up_compilers=settings.timeout is not None,
-            )
-            on_error.pop_all()
-        self._runner = self.workers.runner
-        self._failures = MachineCheck(common, setup.probe)
-        self._builds = BuildCache(binaries)
-        self._compile_limit = TimeLimit("compiling", settings.timeout, floor=30)
-        self._first_launch_limit = TimeLimit("the first launch", settings.timeout, floor=15)
-        runner_compiles = compiles_at_launch(job.device) and not self.workers.compilers_launch
-        self._launch_limit = (
-            self._first_launch_limit
-            if runner_compiles
-            else TimeLimit("a launch", settings.timeout, floor=5)
+        outputs = (
+            _run_reference(job.reference, settings, compilers, shared) if job.reference else ()
         )
-        self._files = SharedCache(self._supervisor.folder)
+        with ExitStack() as resources:
+            shared = shared or resources.enter_context(closing(SharedWorkers()))
+            folder = shared.new_folder()
+            resources.callback(shutil.rmtree, folder, ignore_errors=True)
+            self._setup = job.set_up(folder, outputs)
+            self._device = shared.workers_for(job, self._setup, compilers, settings.timeout)
+            self._resources = resources.pop_all()
+        self.workers = self._device.pool
+        self._runner = self.workers.runner
+        self._failures, self._builds = self._device.machine_check, self._device.builds
+        self._compilers_launch = compilers_launch(job.device, job.data_bytes)
+        self._history = history = shared.history_of(job, settings.timeout)
+        self._compile_limit = history.compile_limit
+        self._first_launch_limit = history.first_launch_limit
+        runner_compiles = compiles_at_launch(job.device) and not self._compilers_launch
+        self._launch_limit = history.first_launch_limit if runner_compiles else history.launch_limit
+        self._files = SharedCache(folder)
         self._reference_outputs = BoundedCache[list[Array]](
             lambda all_: sum(a.nbytes for a in all_)
         )
-        self._best_ms = math.inf
-        self._last_launch = -math.inf
 
     @property
     def has_observers(self) -> bool:
@@ -221,7 +213,7 @@ class MeasurementPipeline:
         programs = dict.fromkeys(step.program for step in candidate.plan)
         candidate.binaries = {each: self._builds.get_or_build(each, compile_) for each in programs}
         self._check_arguments(candidate)
-        if first_launch and self.workers.compilers_launch:
+        if first_launch and self._compilers_launch:
             self._in_compiler(candidate, launch)
 
     def verify_and_time(self, candidate: Candidate) -> Measurement:
@@ -236,8 +228,15 @@ class MeasurementPipeline:
     @contextmanager
     def using_runner(self) -> Iterator[None]:
         """Reserve the runner. A `Failure` gets out only if it is the configuration's own."""
-        with self.workers.runner_lock, self._failures.watching(self._runner):
+        runner, data = self._runner, self._setup.data
+        with self.workers.runner_lock, runner.using(data), self._failures.watching(runner):
             yield
+
+    def start_runner(self) -> None:
+        """Start it and upload the arrays, which would otherwise wait for the first build."""
+        with self.using_runner():
+            if not self._runner.started:
+                self._runner.start()
 
     def verify(self, candidate: Candidate, unload_others: bool = True) -> None:
         """Load it into the runner, launch it once, and check the result."""
@@ -293,7 +292,7 @@ class MeasurementPipeline:
             message = "the device's timer read zero; give the kernel more work"
             return candidate.failed(Failure(Status.LAUNCH_ERROR, message))
         time_ms = statistics.median(times)
-        self._best_ms = min(self._best_ms, time_ms)
+        self._history.best_ms = min(self._history.best_ms, time_ms)
         metrics = {name: statistics.median(values) for name, values in candidate.readings.items()}
         metrics |= candidate.check_metrics
         cost = metrics.pop(COST, time_ms)
@@ -328,8 +327,7 @@ class MeasurementPipeline:
         return MeasurementWithOutputs(**values, outputs=outputs, printed=printed)
 
     def close(self) -> None:
-        self.workers.close()
-        self._supervisor.close()
+        self._resources.close()
 
     @property
     def _passes_local_memory(self) -> bool:
@@ -344,7 +342,8 @@ class MeasurementPipeline:
 
         with (
             self.workers.compiler() as worker,
-            self._failures.watching(worker, launch=self.workers.compilers_launch),
+            worker.using(self._setup.data if self._compilers_launch else None),
+            self._failures.watching(worker, launch=self._compilers_launch),
         ):
             return worker.retry_in_fresh_worker(timed_task)
 
@@ -382,7 +381,9 @@ class MeasurementPipeline:
         if candidate.data is not None:
             limit, is_runner = TimeLimit("uploading", _UPLOAD_SECONDS), worker is self._runner
             with worker.growing():
-                worker.call(limit, KernelExecutor.load_data, candidate.data, keep_others=is_runner)
+                worker.call(
+                    limit, KernelExecutor.select_data, candidate.data, keep_others=is_runner
+                )
         try:
             worker.call(
                 self._compile_limit.snapshot(), Executor.prepare, key, plan, binaries, unload_others
@@ -448,25 +449,30 @@ class MeasurementPipeline:
         with candidate.phase("timing"), self.workers.compilers_paused():
             # On a CPU, compiling has kept the clock frequency up.
             cool_after = math.inf if self.workers.on_cpu else _COOL_AFTER_SECONDS
-            if time.monotonic() - self._last_launch >= cool_after:
+            if time.monotonic() - self._device.last_launch >= cool_after:
                 timing.warm_up(sample, candidate.launch_ms)
             candidate.readings.clear()
             samples = timing.take_samples(
-                sample, candidate.launch_ms, self._best_ms, self._settings
+                sample, candidate.launch_ms, self._history.best_ms, self._settings
             )
             self.observe(candidate)
-        self._last_launch = time.monotonic()
+        self._device.last_launch = time.monotonic()
         with candidate.phase("verify"):
             self.check_buffers(candidate)
             self._raise_check_failures(self._runner, candidate, self._run_checks(candidate))
-            if candidate.verification.output_slots and statistics.median(samples) < self._best_ms:
+            if (
+                candidate.verification.output_slots
+                and statistics.median(samples) < self._history.best_ms
+            ):
                 self.recheck(candidate)  # it may win without a final
         return samples
 
 
-def _run_reference(reference: Job, settings: MeasureSettings) -> Sequence[Array]:
+def _run_reference(
+    reference: Job, settings: MeasureSettings, compilers: int, shared: SharedWorkers | None
+) -> Sequence[Array]:
     generous = MeasureSettings(timeout=_reference_seconds(settings))
-    with closing(MeasurementPipeline(reference, generous, compilers=1)) as pipeline:
+    with closing(MeasurementPipeline(reference, generous, compilers, shared)) as pipeline:
         trial = pipeline.trial(0, timed=False)
     if not trial.ok:
         raise _reference_error(trial)

@@ -29,6 +29,9 @@ class BoundedCache(Generic[T]):
         self._entries.move_to_end(key)
         return self._entries[key]
 
+    def clear(self) -> None:
+        self._entries.clear()
+
     def trim(self, keep: Collection[Hashable], incoming: int = 0) -> list[Hashable]:
         """Make room for `incoming` more bytes. Returns the keys that were evicted."""
         sizes = {k: max(_MIN_ENTRY_BYTES, self._nbytes(v)) for k, v in self._entries.items()}

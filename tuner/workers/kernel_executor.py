@@ -65,7 +65,13 @@ class KernelExecutor:
         self._bound: dict[int, _Bound] = {}
         self._latest = 0
 
-    def load_data(self, data: Sequence[BufferData], keep_others: bool = True) -> None:
+    def load_data(self, data: Sequence[BufferData]) -> None:
+        self._prepared.clear()
+        self._bound.clear()
+        self._buffers.clear()
+        self.select_data(data)
+
+    def select_data(self, data: Sequence[BufferData], keep_others: bool = True) -> None:
         """Choose the arguments for the next `prepare`. Those in the cache are not uploaded."""
         if not keep_others:
             self._buffers.limit = 0

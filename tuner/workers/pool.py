@@ -139,23 +139,11 @@ class WorkerPool:
     compiles too.
     """
 
-    def __init__(
-        self,
-        settings: WorkerSettings,
-        data: object,
-        data_bytes: int,
-        compilers: int,
-        warm_up_compilers: bool,
-    ) -> None:
+    def __init__(self, settings: WorkerSettings, compilers: int, warm_up_compilers: bool) -> None:
         self.cancel = settings.cancel
         self.on_cpu = settings.device.kind == "cpu"
-        self.compilers_launch = compilers_launch(settings.device, data_bytes)
-        self.runner = Worker("runner", settings, data)
-        compiler_data = data if self.compilers_launch else None
-        workers = [
-            Worker(f"compiler-{number}", settings, compiler_data, warm_up_compilers)
-            for number in range(compilers)
-        ]
+        self.runner = Worker("runner", settings)
+        workers = [Worker("compiler", settings, warm_up_compilers) for _ in range(compilers)]
         self.compilers = CompilerPool(workers, self.cancel)
         self.runner_lock = threading.RLock()
         """Held by the thread that uses the runner."""
@@ -174,10 +162,6 @@ class WorkerPool:
                 stack.enter_context(self.runner_lock)
                 worker = self.runner
             yield worker
-
-    def start_runner(self) -> None:
-        with self.runner_lock:
-            self.runner.start()
 
     @contextmanager
     def compilers_paused(self) -> Iterator[None]:

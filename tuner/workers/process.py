@@ -5,9 +5,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import count
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -28,6 +29,8 @@ _POLL_SECONDS = 0.05
 _START_SECONDS = 300
 _MAX_MESSAGE = 2000
 _MAX_GROWTH_BYTES = 256 << 20
+_LOG_NUMBERS = count()
+"""The workers of several devices may share a folder."""
 
 
 class Reply(Enum):
@@ -106,12 +109,11 @@ class Worker:
     One thread at a time may use it; `pause` and `kill` may come from another.
     """
 
-    def __init__(
-        self, name: str, settings: WorkerSettings, data: object, warm_up_compiler: bool = False
-    ) -> None:
-        """`data` goes to `Executor.load_data` after each start, unless it is None."""
-        self._settings, self._data, self._warm_up_compiler = settings, data, warm_up_compiler
-        self._log = settings.supervisor.folder / f"{name}.log"
+    def __init__(self, name: str, settings: WorkerSettings, warm_up_compiler: bool = False) -> None:
+        self._settings, self._warm_up_compiler = settings, warm_up_compiler
+        self._data: object = None
+        self._loaded: object = None
+        self._log = settings.supervisor.folder / f"{name}-{next(_LOG_NUMBERS)}.log"
         self._process: Process | None = None
         self._connection: Connection[Any, Any]
         self._signal_lock = threading.Lock()
@@ -125,17 +127,28 @@ class Worker:
     def started(self) -> bool:
         return self._process is not None
 
+    @contextmanager
+    def using(self, data: object) -> Iterator[None]:
+        """In this block, `start` also gives `data` to `Executor.load_data`, unless it has it."""
+        earlier, self._data = self._data, data
+        try:
+            yield
+        finally:
+            self._data = earlier
+
     def start(self) -> None:
+        limit = TimeLimit("starting", fixed=_START_SECONDS)
         if self._process:
-            return None
+            # If this fails, an earlier kernel may be to blame, so a new process tries too.
+            with suppress(Failure):
+                return self._load_data(limit)
+            self.stop()
         if self._settings.cancel.is_set():
             raise Cancelled
-        limit = TimeLimit("starting", fixed=_START_SECONDS)
         try:
             self._spawn()
             self._request(self._settings.make_executor, limit)
-            if self._data is not None:
-                self.call(limit, Executor.load_data, self._data)
+            self._load_data(limit)
             if self._warm_up_compiler:
                 self.call(limit, Executor.warm_up_compiler)
         except Failure as failure:
@@ -241,7 +254,13 @@ class Worker:
                     signal_group(self._process, signal.SIGSTOP)
         except OSError as error:  # such as a limit on processes or on open files
             raise Failure(Status.CRASH, str(error)) from None
-        self._tasks = 0
+        self._tasks, self._loaded = 0, None
+
+    def _load_data(self, limit: TimeLimit) -> None:
+        if self._data is not None and self._data is not self._loaded:
+            with self.growing():
+                self.call(limit, Executor.load_data, self._data)
+            self._loaded = self._data
 
     def _request(
         self, message: object, limit: TimeLimit, error_status: Status = Status.LAUNCH_ERROR

@@ -86,7 +86,7 @@ def test_the_caches_are_bounded_and_an_evicted_finalist_is_uploaded_again(tmp_pa
     executor = KernelExecutor(job.runtime, job.device)
     for key in 0, 3:
         (step,), data = job.plan(SPACE[key]), job.own_data(SPACE[key])
-        executor.load_data(files.share(data.buffers, data.keys, data.expected, False))
+        executor.select_data(files.share(data.buffers, data.keys, data.expected, False))
         executor.prepare(key, (step,), {step.program: executor.compile(step.program)}, False)
     for key in 0, 3, 0:
         executor.sample(key, 1, False)
