@@ -227,6 +227,14 @@ def test_bad_settings_are_refused_at_once(arguments, message):
         autotune(**arguments)(double)
 
 
+@pytest.mark.parametrize("configs", [None, []])
+def test_no_configurations_mean_tritons_default(configs):
+    kernel = autotune(configs=configs, key=["n"])(double)
+    kernel[grid](x := values(), y := torch.zeros_like(x), N, BLOCK=16)
+    assert torch.equal(y, 2 * x)
+    assert kernel.configs == triton.autotune(configs, ["n"])(double).configs
+
+
 def test_a_value_from_both_the_call_and_the_list_is_refused():
     with pytest.raises(ValueError, match="Conflicting meta-parameters: BLOCK"):
         autotune(blocks(16, 32), [])(double)[grid](values(), values(), N, BLOCK=16)

@@ -18,6 +18,8 @@ from tunefork.tuner.search.protocols import Searcher
 from tunefork.tuner.space.space import Space
 
 _dtype_name = cache(str)
+_NOT_GIVEN: Any = object()
+"""To Triton, `configs=None` means its default configuration."""
 
 
 def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -87,7 +89,7 @@ class TuneforkAutotuner(Autotuner):  # type: ignore[misc]
 
 
 def autotune(
-    configs: Sequence[Any] | None = None,
+    configs: Sequence[Any] | None = _NOT_GIVEN,
     key: Sequence[str] | None = None,
     prune_configs_by: Mapping[str, Any] | None = None,
     reset_to_zero: Sequence[str] | None = None,
@@ -129,7 +131,8 @@ def autotune(
             candidate. It is the default for a space.
         timeout: Seconds that a launch in the worker may take.
     """
-    if (configs is None and space is None) or (configs and space is not None):
+    listed = None if configs is _NOT_GIVEN else configs
+    if (configs is _NOT_GIVEN and space is None) or (listed and space is not None):
         raise InputError("autotune takes either configs or space")
     if space is not None and prune_configs_by:
         raise InputError("prune_configs_by is for a list; give a space constraints instead")
@@ -148,7 +151,7 @@ def autotune(
     )
     return lambda fn: TuneforkAutotuner(
         fn,
-        configs,
+        listed,
         key,
         options,
         prune_configs_by=prune_configs_by,

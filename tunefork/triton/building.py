@@ -78,10 +78,10 @@ class Builder:
     def close(self) -> None:
         """Drop the builds that are waiting, and end those that are running in workers."""
         if self._pool and not all(build.done() for build in self._builds.values()):
-            self._pool.cancel_builds.set()
+            self._pool.cancel.set()
         self._threads.shutdown(cancel_futures=True)
         if self._pool:
-            self._pool.cancel_builds.clear()
+            self._pool.cancel.clear()
 
     def _specialize(self, launch: Launch) -> _Build | None:
         """What Triton would compile for this launch; None if there is nothing to compile."""

@@ -1,4 +1,4 @@
-"""CheckFailure the winner for one key: in the database, or by a `Session`."""
+"""Finding the winner for one key: in the database, or by a `Session`."""
 
 import math
 import sys

@@ -15,7 +15,7 @@ from triton._C.libtriton import get_cache_invalidating_env_vars
 
 from tunefork.tuner.errors import count_from_environment
 from tunefork.tuner.runtimes.device import Device
-from tunefork.tuner.workers.pool import CompilerPool
+from tunefork.tuner.workers.pool import CompilerPool, WorkerGroup
 from tunefork.tuner.workers.process import Worker, WorkerSettings
 from tunefork.tuner.workers.supervisor import ProcessSupervisor
 
@@ -38,7 +38,7 @@ def _cores() -> int:
     return int(cpu_count())
 
 
-class Workers:
+class Workers(WorkerGroup):
     """The compilers, and the runner of isolated candidates. Each process starts on first use."""
 
     def __init__(self, device: Device) -> None:
@@ -50,9 +50,10 @@ class Workers:
             return WorkerSettings(self._supervisor, device, partial(_create, executor), {})
 
         compiling = settings("tunefork.triton.compiler:Compiler")
-        self.cancel_builds = compiling.cancel
+        self.cancel = compiling.cancel
+        """While it is set, builds are cancelled."""
         compilers = [Worker(f"compiler-{n}", compiling) for n in range(compiler_count())]
-        self.compilers = CompilerPool(compilers, self.cancel_builds)
+        self.compilers = CompilerPool(compilers, self.cancel)
         self.runner = Worker("runner", settings("tunefork.triton.isolation:RunnerExecutor"))
         self._starter = ThreadPoolExecutor(1, "tunefork-starter")
 
@@ -61,13 +62,9 @@ class Workers:
         return self._starter.submit(self.runner.begin_task)
 
     def close(self) -> None:
-        self.cancel_builds.set()
-        for worker in self.runner, *self.compilers.workers:
-            worker.kill()
-        self.compilers.close()
+        self.kill()
         self._starter.shutdown()
-        for worker in self.runner, *self.compilers.workers:
-            worker.stop()
+        super().close()
         self._supervisor.close()
 
 

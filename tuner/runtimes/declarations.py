@@ -1,4 +1,4 @@
-"""CheckFailure the parameter types that a kernel declares, with the compiler's help."""
+"""Finding the parameter types that a kernel declares, with the compiler's help."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

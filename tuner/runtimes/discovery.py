@@ -1,4 +1,4 @@
-"""CheckFailure the devices, and selecting the ones that the user names."""
+"""Finding the devices, and selecting the ones that the user names."""
 
 import os
 import pkgutil

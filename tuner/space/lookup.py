@@ -1,4 +1,4 @@
-"""CheckFailure rows of codes, and the rows near them, without scanning a large space."""
+"""Finding rows of codes, and the rows near them, without scanning a large space."""
 
 import math
 from functools import cached_property

@@ -132,7 +132,27 @@ class CompilerPool:
             self._changed.notify()
 
 
-class WorkerPool:
+class WorkerGroup:
+    """A runner and compilers, which are stopped together."""
+
+    runner: Worker
+    compilers: CompilerPool
+    cancel: threading.Event
+
+    def kill(self) -> None:
+        """Cancel all calls and kill every process, without waiting."""
+        self.cancel.set()
+        for worker in self.runner, *self.compilers.workers:
+            worker.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self.compilers.close()
+        for worker in self.runner, *self.compilers.workers:
+            worker.stop()
+
+
+class WorkerPool(WorkerGroup):
     """The compilers, and the one runner that verifies and times. Each starts on first use.
 
     If the device admits only one process, as in NVIDIA's EXCLUSIVE_PROCESS mode, the runner
@@ -174,18 +194,6 @@ class WorkerPool:
         finally:
             for compiler in paused:
                 compiler.resume()
-
-    def kill(self) -> None:
-        """Cancel all calls and kill every process, without waiting."""
-        self.cancel.set()
-        for worker in self.runner, *self.compilers.workers:
-            worker.kill()
-
-    def close(self) -> None:
-        self.kill()
-        self.compilers.close()
-        for worker in self.runner, *self.compilers.workers:
-            worker.stop()
 
     def _retire_compilers(self) -> bool:
         if not self._compilers_open_device or self.compilers.retired:
