@@ -12,7 +12,8 @@ from tunefork.models.regression import Regression
 from tunefork.models.scores import ranks
 from tunefork.tuner.errors import InputError, SearcherError, require_count
 from tunefork.tuner.results.model_report import Predicted
-from tunefork.tuner.search.loop import Loop, errors_of
+from tunefork.tuner.search.ask_tell import errors_of
+from tunefork.tuner.search.loop import Loop
 from tunefork.tuner.search.protocols import Costs, Indices, Model
 from tunefork.tuner.space import grid
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from tunefork.searchers.registry import as_searcher
 from tunefork.tuner.errors import ConformanceError
+from tunefork.tuner.search.ask_tell import repeat_limit
 from tunefork.tuner.search.budget import DEFAULT_COUNT
-from tunefork.tuner.search.loop import repeat_limit
 from tunefork.tuner.search.protocols import Searcher
 from tunefork.tuner.space.space import Space
 

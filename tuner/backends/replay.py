@@ -75,7 +75,8 @@ class ReplayBackend(InProcessBackend):
         running = self._recording.seconds.item(index) - self._recording.compile_seconds.item(index)
         finished = max(built, self._device_free_at) + running
         wait = max(0.0, finished - self.clock())
-        if timeout == 0 and wait:
+        if timeout is not None and wait > timeout:
+            self.simulated_seconds += timeout
             return None
         heapq.heappop(self._built_at)
         self._device_free_at = finished

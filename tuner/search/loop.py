@@ -1,21 +1,18 @@
 """The ask/tell loop between a searcher and a backend."""
 
-import math
-import operator
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import cast
 
 import numpy as np
 
 from tunefork.tuner.backends.backend import Backend
-from tunefork.tuner.errors import SearcherError, TuningError, describe_exception
 from tunefork.tuner.results.measurement import Measurement
-from tunefork.tuner.search.protocols import MultiObjectiveSearcher, Searcher, TimeAwareSearcher
+from tunefork.tuner.search.ask_tell import AskTell, errors_of
+from tunefork.tuner.search.protocols import Searcher, TimeAwareSearcher
 from tunefork.tuner.search.scalarisation import Scalariser
+from tunefork.tuner.search.speculation import Speculation
 
 Listener = Callable[[int, Measurement], object]
 """Sees each new measurement with its index, and stops the run by returning a true value."""
@@ -35,9 +32,10 @@ class StopReason(StrEnum):
 class Loop:
     """Counts the budget, caches measurements, and keeps the backend supplied with work.
 
-    The calls to a searcher depend on the seed, the batch and the costs, and never on which
-    measurement finished first. `recalled` measurements therefore replay an earlier run exactly:
-    they count like new ones, but take no time.
+    The calls to a searcher depend on the seed, the batch and the costs, and not on which
+    measurement finished first. The exception is a `TimeAwareSearcher` when time is the budget,
+    which is told each result as it finishes. Either way, `recalled` measurements, in the order in
+    which they finished, replay an earlier run exactly: they count like new ones, but take no time.
     """
 
     def __init__(
@@ -69,13 +67,18 @@ class Loop:
         """Set once the listener has stopped the run; later passes then do nothing."""
         self._backend = backend
         self._measurements = dict(recalled or {})
+        self._finishing_order = {index: n for n, index in enumerate(self._measurements)}
         self._score = score
         self._scalarise = Scalariser()
         self._objectives = objectives
         self._timed = timed
         self._listener = listener
         self._backlog: deque[int] = deque()
-        self._running: set[int] = set()
+        self._running: dict[int, float] = {}
+        """The `clock` at which each was submitted."""
+        self._speculation: Speculation | None = None
+        self._predicted: dict[int, Measurement | None] = {}
+        """Submitted on speculation. They are no part of the run until they are proposed."""
         self._started = time.perf_counter()
 
     def clock(self) -> float:
@@ -101,8 +104,10 @@ class Loop:
     def measure(self, indices: Iterable[int], until: float | None = None) -> None:
         """Measure these configurations, with no searcher."""
         indices = list(indices)
-        self._accept(indices, len(self.space))
-        if not self._wait_for(indices, until):
+        new = [index for index in dict.fromkeys(indices) if index not in self.proposed]
+        self.proposed.update((index, n) for n, index in enumerate(new, len(self.proposed)))
+        self._queue(new)
+        if self._first_measured([indices], until) is None:
             self._drop_unmeasured()
 
     def search(self, searcher: Searcher, budget: int, until: float | None = None) -> StopReason:
@@ -111,7 +116,20 @@ class Loop:
         if not self.halted and len(self.proposed) < limit:
             with errors_of(searcher):
                 searcher.start(self.space, self.rng, limit)
-            if stop_reason := self._ask_and_tell(searcher, limit, until):
+            timed = self._timed or until is not None
+            search = AskTell(
+                searcher,
+                self.space,
+                self.batch,
+                self.proposed,
+                limit,
+                self._scalarise,
+                self._objectives,
+                tells_seconds=timed and isinstance(searcher, TimeAwareSearcher),
+            )
+            stop_reason = self._ask_and_tell(search, until)
+            self._speculation = None
+            if stop_reason:
                 self._drop_unmeasured()
                 return stop_reason
         if len(self.proposed) == len(self.space):
@@ -120,126 +138,113 @@ class Loop:
 
     def collect_finished(self) -> None:
         """Record the measurements that finished in the background after the search ended."""
-        while self._running and not self.halted and (finished := self._backend.collect(0)):
-            self._record(*finished)
+        self._backlog.clear()
+        while self._running and not self.halted and self._collect(0):
+            pass
 
-    def _ask_and_tell(
-        self, searcher: Searcher, limit: int, until: float | None
-    ) -> StopReason | None:
-        awaiting_tell: deque[list[int]] = deque()
-        in_flight = repeats = 0
-        timed = (self._timed or until is not None) and isinstance(searcher, TimeAwareSearcher)
+    def _ask_and_tell(self, search: AskTell, until: float | None) -> StopReason | None:
+        in_order = not search.tells_seconds
+        if in_order and min(self.batch, self._backend.concurrency) > 1:
+            self._speculation = Speculation(search, self._finished, self._running)
         while True:
-            while (
-                in_flight < self.batch
-                and len(self.proposed) < limit
-                and self._below_repeat_limit(repeats)
-            ):
-                if not (proposals := self._ask(searcher, self.batch - in_flight)):
-                    break
-                before = len(self.proposed)
-                if self._accept(proposals, limit):
-                    awaiting_tell.append(proposals)
-                    in_flight += len(proposals)
-                    self._wait_for((), until)  # submits them before the next ask
-                repeats = 0 if len(self.proposed) > before else repeats + len(proposals)
-            if not awaiting_tell:
+            while (new := search.ask()) is not None:
+                self._queue(new)
+            if not search.awaiting:
                 break
-            proposals = awaiting_tell.popleft()
-            if not self._wait_for(proposals, until):
+            asks = [search.awaiting[0]] if in_order else search.awaiting
+            if (proposals := self._first_measured(asks, until)) is None:
                 return self.halted or StopReason.SECONDS
-            in_flight -= len(proposals)
-            with errors_of(searcher):
-                if self._objectives and isinstance(searcher, MultiObjectiveSearcher):
-                    self._tell_objectives(searcher, proposals)
-                if timed:
-                    self._tell_seconds(cast(TimeAwareSearcher, searcher), proposals)
-                searcher.tell(proposals, list(map(self.cost, proposals)))
+            search.tell(proposals, [self._measurements[index] for index in proposals])
         # What is left belongs to an `ask` that the budget cut short.
-        if not self._wait_for([*self._running, *self._backlog], until):
+        left = [index for index in self._running if index not in self._predicted]
+        if self._first_measured([[*left, *self._backlog]], until) is None:
             return self.halted or StopReason.SECONDS
-        if len(self.proposed) == limit:
+        if len(self.proposed) == search.limit:
             return None
-        return StopReason.SEARCHER if self._below_repeat_limit(repeats) else StopReason.STALLED
+        return StopReason.STALLED if search.stalled else StopReason.SEARCHER
 
-    def _tell_objectives(self, searcher: MultiObjectiveSearcher, proposals: list[int]) -> None:
-        measured = [self._measurements[index] for index in proposals]
-        costs = [m.costs if m.ok else (math.inf,) * self._objectives for m in measured]
-        violations = [m.violation if m.ok else math.inf for m in measured]
-        searcher.tell_objectives(proposals, costs, violations)
-
-    def _tell_seconds(self, searcher: TimeAwareSearcher, proposals: list[int]) -> None:
-        measured = [self._measurements[index] for index in proposals]
-        # Rounded, so that a recording gives the same values whether or not it is compact.
-        building = [round(m.compile_ms / 1000, 9) or math.nan for m in measured]
-        running = [round(m.run_ms / 1000, 9) for m in measured]
-        searcher.tell_seconds(proposals, building, running)
-
-    def _below_repeat_limit(self, repeats: int) -> bool:
-        return repeats < repeat_limit(len(self.proposed))
-
-    def _ask(self, searcher: Searcher, count: int) -> list[int]:
-        with errors_of(searcher):
-            asked = list(searcher.ask(count))
-        try:
-            proposals = list(map(operator.index, asked))
-        except TypeError as error:
-            raise SearcherError(
-                f"{type(searcher).__name__} must propose integer indices into the space "
-                f"(space.index gives a configuration's): {error}"
-            ) from None
-        for index in (min(proposals), max(proposals)) if proposals else ():
-            if not 0 <= index < len(self.space):
-                raise SearcherError(
-                    f"{type(searcher).__name__} proposed index {index}, "
-                    f"but the space has {len(self.space)} configurations"
-                )
-        return proposals
-
-    def _accept(self, proposals: Sequence[int], limit: int) -> bool:
-        """Queue the new ones among `proposals`, and return whether all fit the budget."""
+    def _queue(self, proposals: Sequence[int]) -> None:
         for index in proposals:
-            if index not in self.proposed:
-                if len(self.proposed) == limit:
-                    return False
-                self.proposed[index] = len(self.proposed)
-                if index not in self._measurements and index not in self._running:
-                    self._backlog.append(index)
-        return True
+            if self.halted:
+                return
+            if index in self._predicted:
+                if measurement := self._predicted.pop(index):
+                    self._record(index, measurement)
+            elif index not in self._measurements and index not in self._running:
+                self._backlog.append(index)
+        self._submit_backlog()
 
-    def _wait_for(self, indices: Iterable[int], until: float | None) -> bool:
-        """Collect measurements until all of `indices` are known; False if the run ends first."""
+    def _first_measured(self, asks: Sequence[list[int]], until: float | None) -> list[int] | None:
+        """Wait for the first of these lists to be measured whole; None if the run ends first."""
+        known, position = self._measurements, self._finishing_order.__getitem__
+        # Reversed, so that a long list is trimmed from its end as its measurements arrive.
+        missing = [ask[::-1] for ask in asks]
+        while not self.halted:
+            for indices in missing:
+                while indices and indices[-1] in known:
+                    indices.pop()
+            if whole := [ask for ask, indices in zip(asks, missing, strict=True) if not indices]:
+                return min(whole, key=lambda ask: max(map(position, ask), default=0))
+            # However short the time, a run gets one measurement.
+            deadline = until if known else None
+            if deadline is not None and self.clock() >= deadline:
+                break
+            if (due := self._speculate()) is not None:
+                deadline = due if deadline is None else min(deadline, due)
+            self._collect(None if deadline is None else max(deadline - self.clock(), 1e-6))
+        return None
+
+    def _speculate(self) -> float | None:
+        """Give idle compilers predicted proposals. Returns when there may be more to predict."""
+        while self._speculation and len(self._running) < self._backend.concurrency:
+            if (due := self._speculation.due()) is None or due > self.clock():
+                return due
+            for index in self._speculation.predict():
+                if index not in self._running and not self._finished(index):
+                    self._predicted[index] = None
+                    self._submit(index)
+        return None
+
+    def _finished(self, index: int) -> Measurement | None:
+        return self._measurements.get(index) or self._predicted.get(index)
+
+    def _submit_backlog(self) -> None:
+        # More than the concurrency, so that a free worker never waits for this thread.
+        while self._backlog and len(self._running) < 2 * self._backend.concurrency:
+            self._submit(self._backlog.popleft())
+
+    def _submit(self, index: int) -> None:
         started = time.perf_counter()
+        self._running[index] = self.clock()
         try:
-            return self._collect_until_known(indices, until)
+            self._backend.submit(index)
         finally:
             self.waited += time.perf_counter() - started
 
-    def _collect_until_known(self, indices: Iterable[int], until: float | None) -> bool:
-        self._submit_backlog()
-        for index in indices:
-            while index not in self._measurements:
-                # However short the time, a run gets one measurement.
-                left = None if until is None or not self._measurements else until - self.clock()
-                if self.halted or (left is not None and left <= 0):
-                    return False
-                if finished := self._backend.collect(left):
-                    self._record(*finished)
-                    self._submit_backlog()
-        return not self.halted
-
-    def _submit_backlog(self) -> None:
-        # Twice the concurrency, so that a free worker never waits for this thread.
-        while self._backlog and len(self._running) < 2 * self._backend.concurrency:
-            index = self._backlog.popleft()
-            self._running.add(index)
-            self._backend.submit(index)
+    def _collect(self, timeout: float | None) -> bool:
+        """Returns whether a measurement finished in time."""
+        started, waited = time.perf_counter(), self.waited
+        try:
+            if not (finished := self._backend.collect(timeout)):
+                return False
+            index, measurement = finished
+            submitted = self._running.pop(index)
+            if self._score:
+                measurement = self._score(measurement)
+            if self._speculation:
+                self._speculation.observe(index, measurement, self.clock() - submitted)
+            if index in self._predicted:
+                self._predicted[index] = measurement
+            else:
+                self._record(index, measurement)
+            self._submit_backlog()
+            return True
+        finally:
+            self.waited = waited + time.perf_counter() - started
 
     def _record(self, index: int, measurement: Measurement) -> None:
-        self._running.discard(index)
-        if self._score:
-            measurement = self._score(measurement)
         self._measurements[index] = measurement
+        self._finishing_order[index] = len(self._finishing_order)
         self.finished_at[index] = self.clock()
         if self._listener and self._listener(index, measurement):
             self.halted = StopReason.CALLBACK
@@ -248,21 +253,3 @@ class Loop:
         """Withdraw the proposals that were not measured, so that a later pass may make them."""
         self._backlog.clear()
         self.proposed = {index: position for position, index in enumerate(self.measured())}
-
-
-def repeat_limit(proposed: int) -> int:
-    """How many repeats in a row count as a stall. A longer search is allowed more."""
-    return 1000 + 20 * proposed
-
-
-@contextmanager
-def errors_of(plugin: object) -> Iterator[None]:
-    """Turn whatever a user's searcher or model raises into an error that names it."""
-    try:
-        yield
-    except TuningError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise SearcherError(
-            f"{type(plugin).__name__} raised {describe_exception(error)}"
-        ) from error

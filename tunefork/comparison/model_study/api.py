@@ -28,8 +28,8 @@ from tunefork.models.registry import MODELS, as_model
 from tunefork.tuner.errors import InputError, SearcherError, require_count, unknown
 from tunefork.tuner.results.formats.result_file import write_atomically
 from tunefork.tuner.results.recording import Recording
+from tunefork.tuner.search.ask_tell import errors_of
 from tunefork.tuner.search.budget import Budget
-from tunefork.tuner.search.loop import errors_of
 from tunefork.tuner.search.plugins import instance_of
 
 if TYPE_CHECKING:
