@@ -145,9 +145,9 @@ class Noisy(InProcessBackend):
         return [self.measure(index, self.true) for index in indices]
 
     def tune(self, objectives=(), bounds=(), finalists=12):
-        final = Final(finalists=finalists)
-        fixed = Strategy("full"), Budget(), 0, 1, MeasureSettings(), final, None, [], None, False
-        (session := Session(self, Request(*fixed, objectives, bounds))).run()
+        final, settings = Final(finalists=finalists), MeasureSettings(bounds=bounds)
+        fixed = Strategy("full"), Budget(), 0, 1, settings, final, None, [], None, False
+        (session := Session(self, Request(*fixed, objectives))).run()
         return session.result
 
 

@@ -236,7 +236,6 @@ def tune(
         final=final or Final(),
         journal=journal if journal is None or isinstance(journal, Journal) else Journal(journal),
         objectives=objectives,
-        bounds=bounds,
         initial=[initial] if isinstance(initial, Mapping) else list(initial or ()),
         callback=callback,
         progress=progress,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,6 @@ if TYPE_CHECKING:
 
     from tunefork.tuner.results.measurement import Measurement
     from tunefork.tuner.results.result import Result
-    from tunefork.tuner.search.loop import Loop
 
 RATE_UNITS = {"gflops": "GFLOP/s", "gbps": "GB/s"}
 
@@ -41,14 +41,15 @@ def describe_cost(measurement: Measurement, objective: str) -> str:
 class Progress:
     """Shows the best so far and the time left; nothing at all unless `visible`."""
 
-    def __init__(self, result: Result, planned: int, seconds: float | None, visible: bool) -> None:
-        self._planned_count, self._seconds = planned, seconds
-        self._objective = result.objective
+    def __init__(
+        self, planned: int, seconds: float | None, clock: Callable[[], float], visible: bool
+    ) -> None:
+        self._planned_count, self._seconds, self._clock = planned, seconds, clock
         self._done = 0
-        self._best: Measurement | None = None
+        self._best: dict[str, Measurement] = {}
         self._bar = _new_bar() if visible else None
         if self._bar:
-            self._task = self._bar.add_task(result.name, total=1, count="", best="")
+            self._task = self._bar.add_task("", total=1, count="", best="")
 
     def __enter__(self) -> None:
         if self._bar:
@@ -58,26 +59,23 @@ class Progress:
         if self._bar:
             self._bar.stop()
 
-    def show(self, loop: Loop) -> None:
-        """Count the measurements that the loop already has."""
-        for measurement in loop.known().values():
-            self.add(loop, measurement)
-
-    def add(self, loop: Loop, measurement: Measurement) -> None:
+    def add(self, result: Result, measurements: Iterable[Measurement]) -> None:
+        """Count these measurements, and show the name and the best of the run that they are of."""
         if not self._bar:
             return
-        self._done = min(self._done + 1, len(loop.space))
-        eligible = measurement.ok and not measurement.violation
-        if eligible and (not self._best or measurement.cost < self._best.cost):
-            self._best = measurement
-        by_time = loop.clock() / self._seconds if self._seconds else 0
+        best = self._best.get(result.name)
+        for measurement in measurements:
+            self._done += 1
+            eligible = measurement.ok and not measurement.violation
+            if eligible and (not best or measurement.cost < best.cost):
+                best = self._best[result.name] = measurement
+        by_time = self._clock() / self._seconds if self._seconds else 0
         self._bar.update(
             self._task,
+            description=result.name,
             completed=max(self._done / max(self._planned_count, 1), by_time),
             count=f"{self._done}" if self._seconds else f"{self._done}/{self._planned_count}",
-            best=f"best {describe_cost(self._best, self._objective)}"
-            if self._best
-            else "none ok yet",
+            best=f"best {describe_cost(best, result.objective)}" if best else "none ok yet",
         )
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from tunefork.progress import Progress
-from tunefork.strategy import Strategy
+from tunefork.strategy import Outcome, Strategy
 from tunefork.tuner.backends.backend import Backend
 from tunefork.tuner.callables import identify
 from tunefork.tuner.digest import digest
@@ -48,23 +48,37 @@ class Request:
     callback: Callable[[Measurement], object] | None
     progress: bool
     objectives: Sequence[Objective] = ()
-    bounds: Sequence[str] = ()
 
 
 class Session:
-    """Tunes one target on one backend. Construction checks the settings and starts nothing."""
+    """Tunes one target on one backend. Construction checks the settings and starts nothing.
 
-    def __init__(self, backend: Backend, request: Request, previous: Result | None = None) -> None:
-        self._backend, self._request = backend, request
+    `run` does everything. A workload, which interleaves its sizes' searches, instead calls `start`,
+    drives `loop` itself, and then calls `end_search`, `choose_winner`, `record_time` and `end`.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        request: Request,
+        previous: Result | None = None,
+        warn: Callable[[str], None] = partial(logger.warning, "%s"),
+    ) -> None:
+        self._backend, self._request, self._warn = backend, request, warn
+        self.progress: Progress | None = None
         space, final = backend.space, request.final
         baseline = [] if final.baseline is None else [final.baseline]
         self._planned_count = request.strategy.planned(request.budget, len(space))
         initial = list(dict.fromkeys(map(backend.index, [*baseline, *request.initial])))
-        self._initial = initial[: max(self._planned_count, len(baseline))]
+        self.initial = initial[: max(self._planned_count, len(baseline))]
+        """The indices to measure first, starting with the baseline."""
         metrics = backend.metric_names
         names = None if metrics is None else [*space.parameters, *metrics]
         self._scorer = scorer = Scorer(
-            request.objectives, request.bounds, names, keep_own_cost=not backend.can_rescore
+            request.objectives,
+            request.settings.bounds,
+            names,
+            keep_own_cost=not backend.can_rescore,
         )
         self._conditions = dict(backend.conditions)
         if previous and is_measured_under(
@@ -72,7 +86,7 @@ class Session:
         ):
             self._conditions = old
         conditions_digest = _digest_of(self._conditions)
-        self._journal: JournalWriter | None = None
+        self.journal: JournalWriter | None = None
         self._timer = PhaseTimer()
         described = backend.describe()
         self.result = replace(
@@ -86,7 +100,7 @@ class Session:
             bounds=scorer.bounds,
         )
         """Updated as the run proceeds."""
-        self._previous = (
+        self.previous = (
             reusable_measurements(previous, backend, conditions_digest) if previous else {}
         )
 
@@ -97,50 +111,70 @@ class Session:
             try:
                 with closing(self._backend):
                     self._search()
-                    self._merge_overlapping_runs()
-                    self._choose_winner()
+                    self.choose_winner()
             except KeyboardInterrupt:
-                self._update(stop_reason=StopReason.INTERRUPTED)
-                self.note("The run was interrupted, so its best is not timed again or validated.")
+                self.interrupt()
             finally:
-                seconds = time.perf_counter() - started
-                self._update(
-                    notes=[*self.result.notes, *self._backend.notes],
-                    seconds=round(seconds, 3),
-                    time_spent=self._timer.total(seconds * self._backend.device_count),
-                )
-            self._explain_failures()
-            if self._journal:
-                self._journal.end(self.result)
+                self.record_time(time.perf_counter() - started)
+            self.end()
         except TuningError as error:
             error.result = self.result = replace(self.result, stop_reason=StopReason.ERROR)
             raise
 
-    def _search(self) -> None:
-        request = self._request
-        self._loop = loop = self._open_loop()
-        planned = min(len(loop.space), len(self._previous) + self._planned_count)
-        self._progress = Progress(self.result, planned, request.budget.seconds, request.progress)
-        started = time.perf_counter()
-        try:
-            with self._progress:
-                self._progress.show(loop)
-                loop.measure(self._previous)
-                loop.measure(self._initial)
-                spent = len(loop.proposed) - len(self._previous)
-                outcome = request.strategy.run(loop, request.budget, spent)
-        finally:
-            self._timer.seconds["searching"] = time.perf_counter() - started - loop.waited
-            with suppress(TuningError):  # such as a full disk, which is being reported already
-                loop.collect_finished()
-            self._set_measurements(loop.known())
+    def end_search(self, searching_seconds: float) -> None:
+        """Put the loop's measurements into the result, with any that have just finished."""
+        self._timer.seconds["searching"] = searching_seconds
+        with suppress(TuningError):  # such as a full disk, which is being reported already
+            self.loop.collect_finished()
+        self._set_measurements(self.loop.known())
+
+    def record_outcome(self, outcome: Outcome) -> None:
         notes = [*self.result.notes, *outcome.notes]
         self._update(stop_reason=outcome.stop_reason, model=outcome.model, notes=notes)
+
+    def interrupt(self) -> None:
+        self._update(stop_reason=StopReason.INTERRUPTED)
+        self.note("The run was interrupted, so its best is not timed again or validated.")
+
+    def record_time(self, seconds: float) -> None:
+        self._update(
+            notes=[*self.result.notes, *self._backend.notes],
+            seconds=round(seconds, 3),
+            time_spent=self._timer.total(seconds * self._backend.device_count),
+        )
+
+    def end(self) -> None:
+        self._explain_failures()
+        if self.journal:
+            self.journal.end(self.result)
+
+    def _search(self) -> None:
+        request = self._request
+        log_start(self._backend.name, self._backend)
+        self.start()
+        loop = self.loop
+        planned = min(len(loop.space), len(self.previous) + self._planned_count)
+        self.progress = Progress(planned, request.budget.seconds, loop.clock, request.progress)
+        started = time.perf_counter()
+        try:
+            with self.progress:
+                self.progress.add(self.result, loop.known().values())
+                loop.measure(self.previous)
+                loop.measure(self.initial)
+                spent = len(loop.proposed) - len(self.previous)
+                outcome = request.strategy.run(loop, request.budget, spent)
+        finally:
+            self.end_search(time.perf_counter() - started - loop.waited)
+        self.record_outcome(outcome)
 
     def _version_1_conditions(self) -> dict[str, str]:
         """Version 1 files lack the cost that an objective replaced, so it is a condition there."""
         conditions, request = dict(self._backend.conditions), self._request
-        if len(request.objectives) == 1 and not request.bounds and not self._backend.can_rescore:
+        if (
+            len(request.objectives) == 1
+            and not request.settings.bounds
+            and not self._backend.can_rescore
+        ):
             (objective,) = request.objectives
             identity = digest if isinstance(objective, str) else identify
             conditions["objective"] = identity(objective)
@@ -158,32 +192,31 @@ class Session:
 
     def _merge_overlapping_runs(self) -> None:
         """What other runs added to the journal meanwhile competes for the win too."""
-        if (journal := self._journal) and journal.recall_overlapping():
-            self._set_measurements(self._loop.known() | journal.reuse(self._rescore))
+        if (journal := self.journal) and journal.recall_overlapping():
+            self._set_measurements(self.loop.known() | journal.reuse(self._rescore))
             self._update(rejected=journal.rejected)
 
-    def _open_loop(self) -> Loop:
+    def start(self) -> None:
+        """Read the journal, and create `loop`."""
         request, backend = self._request, self._backend
-        several = f"{backend.device_count} × " * (backend.device_count > 1)
-        logger.info("%s: tuning on %s%s", backend.name, several, backend.device)
         for note in self.result.notes:
-            logger.warning("%s", note)
+            self._warn(note)
         seed = secrets.randbits(32) if request.seed is None else request.seed
         batch = request.batch or default_batch(backend.concurrency, self._planned_count)
         self._update(seed=int(seed), batch=int(batch))
-        recalled = {index: self._rescore(m) for index, m in self._previous.items()}
+        recalled = {index: self._rescore(m) for index, m in self.previous.items()}
         if request.journal:
             recalled = self._open_journal(request.journal, recalled)
         assert self.result.seed is not None
-        changes_measurements = request.objectives or request.bounds or backend.device_count
-        return Loop(
+        changes_measurements = request.objectives or request.settings.bounds or backend.device_count
+        self.loop = Loop(
             backend,
             self.result.seed,
             self.result.batch,
             recalled=recalled,
             score=self._score if changes_measurements else None,
             listener=self._on_measurement,
-            objectives=len(self.result.objectives) or int(bool(request.bounds)),
+            objectives=len(self.result.objectives) or int(bool(request.settings.bounds)),
         )
 
     def _open_journal(
@@ -204,7 +237,7 @@ class Session:
         for note in writer.notes:
             self.note(note)
         writer.start(self.result)
-        self._journal = writer
+        self.journal = writer
         known = writer.reuse(self._rescore)
         for position, (index, measurement) in enumerate(previous.items()):
             if index not in known or (known[index].ok and not measurement.ok):
@@ -232,10 +265,11 @@ class Session:
         """Returns whether to stop the search."""
         if self._backend.device_count:
             self._timer.add(measurement)
-        if self._journal:
-            position = self._loop.proposed.get(index, len(self._loop.proposed))
-            self._journal.add(index, position, measurement)
-        self._progress.add(self._loop, measurement)
+        if self.journal:
+            position = self.loop.proposed.get(index, len(self.loop.proposed))
+            self.journal.add(index, position, measurement)
+        if self.progress:
+            self.progress.add(self.result, [measurement])
         if not (callback := self._request.callback):
             return False
         try:
@@ -243,8 +277,9 @@ class Session:
         except (Exception, SystemExit) as error:
             raise TuningError(f"the callback raised {describe_exception(error)}") from error
 
-    def _choose_winner(self) -> None:
+    def choose_winner(self) -> None:
         """Re-time the best and validate them, until the winner of a re-timing also validates."""
+        self._merge_overlapping_runs()
         if self.result.accumulates_finalists:
             self._confirm_front()
             return
@@ -285,7 +320,7 @@ class Session:
         if not (configs := choose_finalists(self.result, self._request.final)):
             return False
         indices = list(map(self._backend.space.index, configs))
-        if self._journal and (recalled := self._journal.recall_final(indices)) is not None:
+        if self.journal and (recalled := self.journal.recall_final(indices)) is not None:
             retimed = list(map(self._rescore, recalled))
         else:
             with self._timer.phase("timing"):
@@ -297,8 +332,8 @@ class Session:
         self._update(
             finalists=[*self.result.finalists, *(m for m in retimed if m.ok)], rejected=rejected
         )
-        if self._journal:
-            self._journal.add_final(indices, retimed)
+        if self.journal:
+            self.journal.add_final(indices, retimed)
         return bool(retimed)
 
     def _explain_failures(self) -> None:
@@ -312,7 +347,7 @@ class Session:
                 self.note(f"The baseline failed ({measurement.status}): {measurement.message}")
 
     def note(self, note: str) -> None:
-        logger.warning("%s", note)
+        self._warn(note)
         self._update(notes=[*self.result.notes, note])
 
     def _update(self, **changes: Any) -> None:
@@ -320,6 +355,11 @@ class Session:
         # Sorting again would be a fifth of the time of a replay.
         if "ranking" in vars(earlier) and changes.keys() <= {"notes", "seconds", "time_spent"}:
             vars(self.result)["ranking"] = earlier.ranking
+
+
+def log_start(name: str, backend: Backend) -> None:
+    several = f"{backend.device_count} × " * (backend.device_count > 1)
+    logger.info("%s: tuning on %s%s", name, several, backend.device)
 
 
 def _digest_of(conditions: Mapping[str, str]) -> str:
