@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tunefork.api import run, tune
     from tunefork.comparison import compare
     from tunefork.database import override_parameters, retrieve_parameters
+    from tunefork.dispatch.api import Dispatch
     from tunefork.launching import Launcher
     from tunefork.models.conformance import check_model
     from tunefork.problem_files.t1.reader import T1File
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Constant",
+    "Dispatch",
     "Energy",
     "Final",
     "Function",
@@ -88,6 +90,7 @@ _NAMES_BY_MODULE = {
     "api": ("run", "tune"),
     "comparison": ("compare",),
     "database": ("override_parameters", "retrieve_parameters"),
+    "dispatch.api": ("Dispatch",),
     "launching": ("Launcher",),
     "models.conformance": ("check_model",),
     "problem_files.t1.reader": ("T1File",),

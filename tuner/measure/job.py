@@ -115,4 +115,8 @@ class Job(ABC):
 
     def _record_fingerprint(self, config: Config, plan: Plan | str) -> None:
         if (key := frozenset(config.items())) not in self._fingerprints:
-            self._fingerprints[key] = digest(sorted(config.items()), plan)
+            self._fingerprints[key] = fingerprint_of(config, plan)
+
+
+def fingerprint_of(config: Config, plan: Plan | str) -> str:
+    return digest(sorted(config.items()), plan)

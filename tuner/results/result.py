@@ -29,6 +29,8 @@ from tunefork.tuner.workload import Workload
 if TYPE_CHECKING:
     import pandas
 
+    from tunefork.dispatch.api import Dispatch
+
 ConfigKey = frozenset[tuple[str, ParameterValue]]
 
 TIE_MARGIN = 0.01
@@ -77,6 +79,8 @@ class Result:
     """What a configuration must meet to be ranked, such as `"error < 1e-3"`."""
     weight: float = 1.0
     """How much its size matters among those of a `Workload`."""
+    space_size: int = 0
+    """For a loaded result, whose `space` has only what was measured: the size of the run's."""
 
     def __post_init__(self) -> None:
         # Results built by hand and version 1 files do not state their objective, and
@@ -300,20 +304,43 @@ class Results(Mapping[str, Result]):
     def best(self) -> Measurement:
         return self[self.best_name].best
 
+    def dispatch(
+        self, keep: int | None = None, *, make: Callable[..., Any] | None = None
+    ) -> Dispatch:
+        """A table that chooses a configuration for any size, from these results' sizes.
+
+        Args:
+            keep: The most configurations that it may use on a device.
+            make: As for a `Workload`, if the results come from a file or from a list of problems.
+                With it, untuned sizes are checked, and saved tables have launch sizes.
+        """
+        from tunefork.dispatch.api import dispatch_of
+
+        return dispatch_of(self.values(), keep, self.workload, make)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write all the results to one file; `load(path, name)` reads one of them."""
         save_results(self.values(), path)
 
+    @staticmethod
+    def load(path: str | PathLike[str]) -> Results:
+        """Read all the results in a file, such as one that `save` wrote or a journal."""
+        from tunefork.tuner.results.formats.loading import load_all
+
+        return Results({result.name: result for result in load_all(path)})
+
 
 def save_results(results: Iterable[Result], path: str | PathLike[str]) -> None:
     """Write several results to one file."""
-    stored = [
-        result_file.StoredResult(
-            **_shared_fields(result, result_file.store), parameters=result.space.parameters
-        )
-        for result in results
-    ]
-    result_file.write(stored, path)
+    result_file.write(list(map(_stored, results)), path)
+
+
+def _stored(result: Result) -> result_file.StoredResult:
+    fields = _shared_fields(result, result_file.store)
+    # A dispatch table needs it, to tell whether the sizes had the same space.
+    whole = result.space_size or len(result.space)
+    fields["space_size"] = whole if result.size and whole > len(result.measurements) else 0
+    return result_file.StoredResult(**fields, parameters=result.space.parameters)
 
 
 def restore_result(stored: result_file.StoredResult) -> Result:

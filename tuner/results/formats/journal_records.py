@@ -54,6 +54,7 @@ class Start(_Record, tag="start", kw_only=True):
     bounds: tuple[str, ...] = ()
     size: dict[str, Value] = {}
     weight: Weight = 1.0
+    space_size: int = 0
     device: str
     conditions: dict[str, str]
     parameters: dict[str, tuple[ParameterValue, ...]]
@@ -361,6 +362,7 @@ def _as_result(latest: Run, runs: Sequence[Run]) -> Result | None:
         margin=end.margin,
         size=start.size,
         weight=start.weight,
+        space_size=start.space_size,
         objective=start.objective if same_objective else "",
         objectives=start.objectives if same_objective else (),
         bounds=start.bounds if same_objective else (),

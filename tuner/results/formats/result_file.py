@@ -107,6 +107,7 @@ class StoredResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     bounds: tuple[str, ...] = ()
     size: dict[str, Value] = {}
     weight: Weight = 1.0
+    space_size: int = 0
     device: str = ""
     searcher: str = ""
     seed: int | None = None

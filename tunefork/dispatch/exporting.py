@@ -1,0 +1,135 @@
+"""Completing a table so that it needs no `make`: each entry gets its regions and launches."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tunefork.dispatch.fitting import Fitter, NoFit
+from tunefork.dispatch.lookup import choose, holds, ranked_entries
+from tunefork.dispatch.probing import Prober
+from tunefork.dispatch.pruning import undominated
+from tunefork.dispatch.table import DeviceTable, Entry, Kind, Region, Size, Table, texts_of
+from tunefork.dispatch.targets import SizedTarget
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.expressions.formula import describe_config
+from tunefork.tuner.workload import Workload
+
+REACH = "The table serves at most"
+_FEWEST_VALUES = 3
+"""A dimension with fewer tuned values may be a switch, which takes no others."""
+
+
+def without_unused_entries(table: Table) -> Table:
+    """For a table whose entries have their regions already."""
+    devices = []
+    for each in table["devices"]:
+        entries, sizes = each["entries"], each["sizes"]
+        valid = np.array([[any(holds(r, s) for r in e["regions"]) for s in sizes] for e in entries])
+        used = [entries[index] for index in undominated(entries, valid, valid)]
+        used += [found[0] for size in sizes if (found := choose(each, size))]
+        kept = set(map(id, used))
+        devices.append(each | {"entries": [entry for entry in entries if id(entry) in kept]})
+    return table | {"devices": devices}
+
+
+def with_probed_regions(table: Table, workload: Workload) -> Table:
+    fitter, notes, devices = Fitter(), list(table["notes"]), []
+    for original in table["devices"]:
+        each = original | {"entries": [entry | {"regions": []} for entry in original["entries"]]}
+        unconfirmed = _add_probed_regions(each, table["dimensions"], workload, fitter)
+        notes += _add_tuned_sizes(each, workload, fitter)
+        if unconfirmed:
+            notes.append(_describe_unconfirmed(unconfirmed))
+        devices.append(each | {"entries": [entry for entry in each["entries"] if entry["regions"]]})
+    if reach := _describe_reach(devices, table["dimensions"]):
+        notes.append(reach)
+    # Fits that were given up have left templates behind.
+    fitted, used = list(fitter.templates), dict[int, int]()
+    for launch in (one for region in _regions(devices) for one in region["launches"]):
+        for text in texts_of(launch).values():
+            text["template"] = used.setdefault(text["template"], len(used))
+    templates = [list(fitted[index]) for index in used]
+    return table | {"devices": devices, "notes": [*dict.fromkeys(notes)], "templates": templates}
+
+
+def _add_probed_regions(
+    table: DeviceTable, kinds: Mapping[str, Kind], workload: Workload, fitter: Fitter
+) -> list[Entry]:
+    """Returns the entries that could be chosen at untuned sizes, but have no confirmed region."""
+    numeric = [name for name, kind in kinds.items() if kind in ("integer", "real")]
+    counts = {name: len({size[name] for size in table["sizes"]}) for name in numeric}
+    fewest = min(_FEWEST_VALUES, max(counts.values(), default=0))
+    varied = [name for name in numeric if counts[name] >= fewest]
+    entries, unconfirmed = table["entries"], set()
+    for group in _groups(table["sizes"], numeric) if numeric else ():
+        found = [Prober(workload, table, group, numeric, fitter).regions()]
+        missing = {index for index, region in found[0].items() if not region}
+        if missing and varied != numeric:
+            narrower = [Prober(workload, table, g, varied, fitter) for g in _groups(group, varied)]
+            confirmed = found[0].keys() - missing
+            found += [
+                {
+                    index: region
+                    for index, region in each.regions().items()
+                    if index not in confirmed
+                }
+                for each in narrower
+            ]
+            missing = {index for each in found[1:] for index, region in each.items() if not region}
+        unconfirmed |= missing
+        for index, region in (item for each in found for item in each.items()):
+            entries[index]["regions"] += [region] if region else []
+    return [entries[index] for index in sorted(unconfirmed)]
+
+
+def _groups(sizes: Sequence[Size], free: Sequence[str]) -> list[list[Size]]:
+    groups = defaultdict(list)
+    for size in sizes:
+        groups[tuple(value for name, value in size.items() if name not in free)].append(size)
+    return list(groups.values())
+
+
+def _add_tuned_sizes(table: DeviceTable, workload: Workload, fitter: Fitter) -> list[str]:
+    """Give each tuned size's choice a region there, if it has none. Returns notes."""
+    notes = []
+    for size in table["sizes"]:
+        target = SizedTarget(workload, size, table["device"])
+        if target.lacks_device:
+            notes.append(
+                f"{table['device']} is not in this machine, so its limits are not checked."
+            )
+        if not (found := target.first_valid(ranked_entries(table, size))):
+            continue
+        entry, launches = found
+        if not any(holds(region, size) for region in entry["regions"]):
+            try:
+                fitted = fitter.launches([size], [launches], [])
+            except NoFit:
+                raise InputError(f"a launch at {describe_config(size)} is too large") from None
+            entry["regions"].append(Region(fixed=size, conditions=[], launches=fitted))
+    return notes
+
+
+def _regions(devices: Sequence[DeviceTable]) -> Iterator[Region]:
+    return (region for each in devices for entry in each["entries"] for region in entry["regions"])
+
+
+def _describe_unconfirmed(entries: Sequence[Entry]) -> str:
+    others = f" and {len(entries) - 1} more" * (len(entries) > 1)
+    return (
+        f"No rule was confirmed for where {describe_config(entries[0]['parameters'])}{others} can "
+        "be used, or for the launch sizes, so that serves only tuned sizes."
+    )
+
+
+def _describe_reach(devices: Sequence[DeviceTable], kinds: Mapping[str, Kind]) -> str:
+    conditions = [condition for region in _regions(devices) for condition in region["conditions"]]
+    parts = []
+    for name in kinds if conditions else ():
+        if own := [condition for condition in conditions if condition["term"] == [name]]:
+            least, most = min(c["least"] for c in own), max(c["most"] for c in own)
+            parts.append(f"{name} from {least:,} to {most:,}")
+        else:
+            parts.append(f"the tuned values of {name}")
+    return f"{REACH} {', and '.join(parts)}." if parts else ""
