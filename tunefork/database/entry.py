@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from tunefork.database.conditions import Conditions
+from tunefork.dispatch.rule import WHOLE, WRONG
 from tunefork.tuner.expressions.formula import Config, Value
 from tunefork.tuner.problem.source import define_line
 from tunefork.tuner.runtimes.registry import language_of_platform
@@ -28,6 +29,17 @@ class Build(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     local_size: tuple[int, ...] | None
 
 
+class RunnerUp(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Another configuration of a winner's run. At an untuned size it may be the better choice."""
+
+    parameters: Config
+    loss: Annotated[int, msgspec.Meta(ge=WRONG, le=WHOLE)]
+    """As in `dispatch.rule`: below zero if it failed."""
+    source: str = ""
+    """Empty if it is the winner's."""
+    builds: tuple[Build, ...] = ()
+
+
 class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A winner or an override. An override has no time, and applies to every driver and size."""
 
@@ -46,15 +58,17 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """For a user's problem, a hash of its space. Each space keeps its own winner."""
     cache: Literal["warm", "cold", ""] = ""
     conditions: Conditions = Conditions()
-    """New in version 2, like `builds`."""
+    """New in version 2, like `builds` and `runners_up`."""
     parameters: Config
     builds: tuple[Build, ...] = ()
     """For a user's problem, one for each launch; empty if they are not known."""
+    runners_up: tuple[RunnerUp, ...] = ()
     time_ms: float | None = None
     stored_at: _AwareDatetime = msgspec.field(default_factory=lambda: datetime.now(UTC))
 
     def __post_init__(self) -> None:
-        for name, value in self.parameters.items():
+        configs = self.parameters, *(other.parameters for other in self.runners_up)
+        for name, value in dict.fromkeys(item for config in configs for item in config.items()):
             define_line(name, value)
         if self.time_ms is None:
             if self.driver or self.size or self.workload or self.space or self.cache:

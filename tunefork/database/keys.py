@@ -78,6 +78,10 @@ class KernelKey(ABC):
         """How each launch of a complete configuration is built; empty if that is not known."""
         return ()
 
+    def stored_builds(self, config: Config) -> tuple[Build, ...]:
+        """`builds`, if a look-up by name could not work them out."""
+        return ()
+
     def builds_as(self, entry: Entry) -> bool:
         """False if the entry's parameters now give other defines, kernels or launch sizes."""
         return True
@@ -99,6 +103,7 @@ class KernelKey(ABC):
             kind=device.kind,
             platform=device.platform,
             parameters=config,
+            builds=self.stored_builds(config),
             **timed,
         )
 
@@ -191,8 +196,8 @@ class UserKernel(KernelKey):
         without_options = partial(msgspec.structs.replace, options=())
         return list(map(without_options, now)) == list(map(without_options, entry.builds))
 
-    def entry(self, config: Config, device: Device, **timed: Any) -> Entry:
-        return super().entry(config, device, builds=self.builds(config), **timed)
+    def stored_builds(self, config: Config) -> tuple[Build, ...]:
+        return self.builds(config)
 
     def require_fit(self, config: Config, device: Device) -> None:
         require_config_fits(self.planner, config, device)
@@ -220,6 +225,7 @@ class StoredKernel(KernelKey):
         self._entries = [entry for entry in stored if entry.source == latest.source]
         self._entries.sort(key=lambda entry: entry.stored_at, reverse=True)
         self._known = [entry.parameters for entry in self._entries]
+        self._known += [r.parameters for e in self._entries for r in e.runners_up if r.loss >= 0]
 
     def source(self, config: Config) -> str:
         return self._source

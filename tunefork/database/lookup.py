@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from enum import IntEnum
+from itertools import groupby
 from typing import Any
 
 from tunefork.database import json_file, process_overrides, storage
 from tunefork.database.entry import Build, Entry
 from tunefork.database.keys import USER_PREFIX, BuiltInKernel, CLBlastKernel, KernelKey
+from tunefork.database.ranking import ranked_for
 from tunefork.database.resolve import resolve_device, resolve_keys
 from tunefork.database.size import distance, volume
 from tunefork.tuner.errors import InputError, TuningError
@@ -19,6 +21,10 @@ from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.runtimes.device import Device
 
 logger = logging.getLogger(__name__)
+
+
+_Candidate = tuple[tuple[float, ...], Entry, str]
+"""A rank, an entry, and whose it is."""
 
 
 class NothingStored(TuningError):
@@ -63,8 +69,8 @@ def retrieve_parameters(
 ) -> Parameters:
     """The complete parameters of a kernel, as a dict whose `origin` says where they are from.
 
-    It takes the first that is valid here of: an override, the winner for this size, that for the
-    nearest size, that of a like device, and a built-in kernel's safe default.
+    It takes the first that is valid here of: an override, the winner for this size, the best
+    at the nearest sizes, that of a like device, and a built-in kernel's safe default.
 
     Args:
         kernel: A built-in family by our name or CLBlast's, "clblast:Xgemm" and so on for the real
@@ -136,13 +142,8 @@ def _leading_matches(key: KernelKey, device: Device) -> list[Match]:
 
 def _valid_matches(key: KernelKey, device: Device) -> Iterator[Match]:
     skipped, rejections = "", storage.rejections(key.name)
-    for rank, entry, owner in sorted(_candidates(key, device), key=lambda each: each[0]):
-        if not key.matches(entry):
-            continue
-        if not entry.is_override and (
-            not entry.conditions.covers(key.conditions)
-            or any(_rejects(rejection, entry, key, device) for rejection in rejections)
-        ):
+    for rank, entry, description in _in_order(key, device):
+        if not entry.is_override and any(_rejects(one, entry, key, device) for one in rejections):
             continue
         try:
             config = key.complete(entry.parameters)
@@ -153,7 +154,7 @@ def _valid_matches(key: KernelKey, device: Device) -> Iterator[Match]:
                 logger.warning("%s: the override does not apply: %s", key.name, error)
             continue
         origin = _origin(key, entry, _Layer(int(rank[0])))
-        yield Match(key, config, origin, _describe(entry, owner) + skipped, rank, entry)
+        yield Match(key, config, origin, description + skipped, rank, entry)
     for config in key.defaults:
         try:
             key.require_fit(config, device)
@@ -161,6 +162,28 @@ def _valid_matches(key: KernelKey, device: Device) -> Iterator[Match]:
             continue
         explanation = f"the safe default{skipped}"
         yield Match(key, key.complete(config), "default", explanation, (_Layer.DEFAULT,))
+
+
+def _in_order(key: KernelKey, device: Device) -> Iterator[_Candidate]:
+    """Layer by layer: the winners of this very size, and then whatever the dispatch rule allows."""
+    candidates = sorted(_candidates(key, device), key=lambda each: each[0])
+    for _, layer in groupby(candidates, key=lambda each: each[0][0]):
+        winners = {}
+        for rank, entry, owner in layer:
+            if key.matches(entry) and (
+                entry.is_override or entry.conditions.covers(key.conditions)
+            ):
+                if entry.is_override or not key.size or not distance(key.size, entry.size):
+                    yield rank, entry, _describe(entry, owner)
+                if not entry.is_override:
+                    winners[id(entry)] = rank, entry, owner
+        entries = [entry for _, entry, _ in winners.values()]
+        for entry, holder in ranked_for(key.size, entries) if key.size else ():
+            rank, _, owner = winners[id(holder)]
+            if entry is holder:
+                yield rank, entry, _describe(entry, owner)
+            elif key.matches(entry):
+                yield (*rank[:-1], entry.time_ms or 0), entry, _describe(entry, owner, "runner-up")
 
 
 def _rejects(rejection: Entry, entry: Entry, key: KernelKey, device: Device) -> bool:
@@ -177,7 +200,7 @@ def _rejects(rejection: Entry, entry: Entry, key: KernelKey, device: Device) -> 
     return not won_there or entry.stored_at < rejection.stored_at
 
 
-def _candidates(key: KernelKey, device: Device) -> Iterator[tuple[tuple[float, ...], Entry, str]]:
+def _candidates(key: KernelKey, device: Device) -> Iterator[_Candidate]:
     layers = {
         "this process's": process_overrides.entries(),
         "the stored": storage.entries(key.name),
@@ -234,10 +257,10 @@ def _origin(key: KernelKey, entry: Entry, layer: _Layer) -> str:
     return "this size" if same and key.builds_as(entry) else "nearest size"
 
 
-def _describe(entry: Entry, owner: str) -> str:
+def _describe(entry: Entry, owner: str, role: str = "winner") -> str:
     if entry.is_override:
         return f"{owner} override"
     return (
-        f"{owner} winner at {describe_config(entry.size)} on {entry.device} "
+        f"{owner} {role} at {describe_config(entry.size)} on {entry.device} "
         f"(driver {entry.driver}), {entry.time_ms:.4g} ms with a {entry.cache} cache"
     )

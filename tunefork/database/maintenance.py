@@ -76,8 +76,9 @@ def validate_entry(entry: Entry) -> Entry:
     is_known = entry.kernel in VARIANTS or entry.kernel.startswith(PREFIX)
     if not is_known or is_outdated(entry):
         return entry
-    complete = _key(entry.kernel, entry.precision).complete(entry.parameters)
-    return replace(entry, parameters=complete)
+    complete = _key(entry.kernel, entry.precision).complete
+    others = tuple(replace(r, parameters=complete(r.parameters)) for r in entry.runners_up)
+    return replace(entry, parameters=complete(entry.parameters), runners_up=others)
 
 
 @cache

@@ -30,8 +30,8 @@ _UNREADABLE = json.JSONDecodeError, msgspec.DecodeError, UnicodeDecodeError, zli
 _KEY = (
     "kernel, precision, source, device, platform, driver, size, workload, space, cache, conditions"
 )
-_COLUMNS = [*_KEY.split(", "), "kind", "parameters", "builds", "time_ms", "stored_at"]
-_JSON_COLUMNS = "size", "conditions", "parameters", "builds"
+_COLUMNS = [*_KEY.split(", "), "kind", "parameters", "builds", "time_ms", "stored_at", "runners_up"]
+_JSON_COLUMNS = "size", "conditions", "parameters", "builds", "runners_up"
 _CREATE_SPACES = """CREATE TABLE spaces (
     kernel TEXT NOT NULL, precision TEXT NOT NULL, source TEXT NOT NULL, packed BLOB NOT NULL,
     PRIMARY KEY (kernel, precision))"""
@@ -42,7 +42,7 @@ _NEW_IN_VERSION_2 = [
     f"CREATE TABLE rejections ({_DEFINITIONS}, PRIMARY KEY ({_REJECTION_KEY}))",
     f"PRAGMA user_version = {VERSION}",
 ]
-_VERSION_1_DEFAULTS = {"conditions": "'{}'", "builds": "'[]'"}
+_VERSION_1_DEFAULTS = {"conditions": "'{}'", "builds": "'[]'", "runners_up": "'[]'"}
 _SELECTED = {
     1: ", ".join(_VERSION_1_DEFAULTS.get(column, column) for column in _COLUMNS),
     2: ", ".join(_COLUMNS),
@@ -61,7 +61,8 @@ _VALUES = f"VALUES (:{', :'.join(_COLUMNS)})"
 _SAME_KEY = " AND ".join(f"{column} = :{column}" for column in _KEY.split(", "))
 _ADD_UNLESS_SLOWER = f"""
     INSERT INTO entries {_VALUES} ON CONFLICT ({_KEY})
-    DO UPDATE SET parameters = :parameters, builds = :builds, time_ms = :time_ms
+    DO UPDATE SET parameters = :parameters, builds = :builds, time_ms = :time_ms,
+        runners_up = :runners_up
     WHERE :time_ms IS NULL OR :time_ms < time_ms"""
 
 
@@ -71,7 +72,8 @@ class Changes:
 
     winner: Entry | None
     removed: list[Entry] = field(default_factory=list)
-    retimed: list[Entry] = field(default_factory=list)
+    updated: list[Entry] = field(default_factory=list)
+    """With a new time, or new runners-up."""
     rejected: list[Entry] = field(default_factory=list)
     """Winners that must not be served at this size on this device, wherever they are stored."""
 
@@ -116,11 +118,16 @@ def revise(
     """Read a kernel's entries and change them in one transaction; say if the winner was kept."""
     with _writing() as connection:
         changes = decide(_select(connection, "entries", kernel))
-        retime = f"UPDATE entries SET time_ms = :time_ms WHERE {_SAME_KEY}"
-        connection.executemany(retime, map(_row, changes.retimed))
+        update = (
+            f"UPDATE entries SET time_ms = :time_ms, runners_up = :runners_up WHERE {_SAME_KEY}"
+        )
+        connection.executemany(update, map(_row, changes.updated))
         connection.executemany(f"DELETE FROM entries WHERE {_SAME_KEY}", map(_row, changes.removed))
         now = changes.winner.stored_at if changes.winner else datetime.now(UTC)
-        rejected = (msgspec.structs.replace(entry, stored_at=now) for entry in changes.rejected)
+        rejected = (
+            msgspec.structs.replace(entry, stored_at=now, runners_up=())
+            for entry in changes.rejected
+        )
         connection.executemany(f"REPLACE INTO rejections {_VALUES}", map(_row, rejected))
         return changes, bool(changes.winner and _add(connection, changes.winner, packed))
 
@@ -165,9 +172,11 @@ def _add(connection: sqlite3.Connection, entry: Entry, packed: bytes | None) -> 
     connection.execute(
         f"UPDATE entries SET stored_at = max(stored_at, :stored_at) WHERE {_SAME_KEY}", row
     )
-    if entry.builds:  # whose folders may have moved
-        same = f"{_SAME_KEY} AND parameters = :parameters"
-        connection.execute(f"UPDATE entries SET builds = :builds WHERE {same}", row)
+    # The same winner again: its folders may have moved, and more may have been measured.
+    for column in "builds", "runners_up":
+        if getattr(entry, column):
+            same = f"{_SAME_KEY} AND parameters = :parameters"
+            connection.execute(f"UPDATE entries SET {column} = :{column} WHERE {same}", row)
     if packed:
         connection.execute(
             "REPLACE INTO spaces VALUES (:kernel, :precision, :source, :packed)",
@@ -182,6 +191,7 @@ def _row(entry: Entry) -> dict[str, object]:
         "conditions": json.dumps(msgspec.to_builtins(entry.conditions), sort_keys=True),
         "parameters": json.dumps(entry.parameters),
         "builds": json.dumps(msgspec.to_builtins(entry.builds)),
+        "runners_up": json.dumps(msgspec.to_builtins(entry.runners_up)),
         "stored_at": entry.stored_at.astimezone(UTC).isoformat(timespec="microseconds"),
     }
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -10,9 +11,11 @@ from msgspec.structs import replace
 
 from tunefork.database import json_file, process_overrides, storage
 from tunefork.database.conditions import Conditions, before_run
-from tunefork.database.entry import Entry
+from tunefork.database.entry import Entry, RunnerUp
 from tunefork.database.keys import KernelKey
+from tunefork.database.ranking import as_entry, runners_up_of, within_limits
 from tunefork.database.resolve import key_of
+from tunefork.dispatch.losses import failure_of
 from tunefork.tuner.callables import doubt
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Config, describe_config
@@ -20,7 +23,7 @@ from tunefork.tuner.measure.kernel_job import KernelJob
 from tunefork.tuner.problem.bounds import MISSES_BOUND
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.measurement import TIME, Measurement
-from tunefork.tuner.results.result import Result
+from tunefork.tuner.results.result import ConfigKey, Result, config_key
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.search.loop import StopReason
 
@@ -59,13 +62,13 @@ def store_winner(problem: Problem, result: Result, device: Device) -> bool:
         logger.warning("%s: the winner is not stored: %s", result.name, error)
     if key is None:
         return False
-    revise = partial(_revise, key, result, device, winner)
+    revise = partial(_revise, key, result, device, winner, _failures(key, result))
     if winner is None and not revise(storage.entries(key.name)).rejected:
         return False
     changes, kept = storage.revise(key.name, revise, key.packed_space())
     process_overrides.update()
     for entry in changes.rejected:
-        if entry in changes.removed:
+        if any(entry.parameters == e.parameters and entry.slot == e.slot for e in changes.removed):
             config = describe_config(entry.parameters)
             logger.warning("%s: the stored winner %s failed, and is evicted", key.name, config)
     if winner:
@@ -119,8 +122,9 @@ def _entry_of(key: KernelKey, result: Result, device: Device) -> Entry:
         validated_on=str(result.details.get("validated_on", "")),
         timing="" if timing == "adaptive runs" else timing,
     )
+    source = key.source(best := key.complete(result.best.config))
     return key.entry(
-        key.complete(result.best.config),
+        best,
         device,
         driver=device.driver,
         size=key.size,
@@ -128,12 +132,38 @@ def _entry_of(key: KernelKey, result: Result, device: Device) -> Entry:
         space=key.space_hash(),
         cache="cold" if "cold" in cache else "warm",
         conditions=conditions,
+        runners_up=tuple(_runners_up(key, result, source)),
         time_ms=result.best.time_ms,
     )
 
 
+def _runners_up(key: KernelKey, result: Result, winners_source: str) -> Iterator[RunnerUp]:
+    for other in runners_up_of(result):
+        with suppress(InputError):
+            config = key.complete(other.parameters)
+            if other.loss < 0:
+                yield RunnerUp(config, other.loss)
+            else:
+                source = "" if (own := key.source(config)) == winners_source else own
+                yield RunnerUp(config, other.loss, source, key.stored_builds(config))
+
+
+def _failures(key: KernelKey, result: Result) -> dict[ConfigKey, int]:
+    """By complete configuration. Missing one run's bounds is no failure."""
+    failures, outcomes = {}, result.outcomes()
+    for measurement in (m for m in outcomes if not m.ok and MISSES_BOUND not in m.message):
+        with suppress(InputError):
+            failures[config_key(key.complete(measurement.config))] = failure_of(measurement)
+    return failures
+
+
 def _revise(
-    key: KernelKey, result: Result, device: Device, winner: Entry | None, stored: list[Entry]
+    key: KernelKey,
+    result: Result,
+    device: Device,
+    winner: Entry | None,
+    failures: Mapping[ConfigKey, int],
+    stored: list[Entry],
 ) -> storage.Changes:
     """What this run's measurements imply for the kernel's stored and shipped winners."""
     changes = storage.Changes(winner)
@@ -141,11 +171,20 @@ def _revise(
         if entry.is_override or entry.platform != device.platform or not key.matches(entry):
             continue
         own, outcome = entry in stored, _outcome_of(entry.parameters, key, result)
+        # A winner of another size or device may still be right there, but not here.
+        here = replace(entry, device=device.name, size=key.size, workload=key.workload or "")
+        is_here = own and here == entry
+        if failed := [
+            r for r in entry.runners_up if r.loss >= 0 and config_key(r.parameters) in failures
+        ]:
+            changes.rejected += [as_entry(runner_up, here) for runner_up in failed]
+            if is_here:
+                now = [RunnerUp(r.parameters, failures[config_key(r.parameters)]) for r in failed]
+                entry = replace(entry, runners_up=_merged(now, entry.runners_up))
+                changes.updated.append(entry)
         if outcome and not outcome.ok:
-            # A winner of another size or device may still be right there, but not here.
-            here = replace(entry, device=device.name, size=key.size, workload=key.workload or "")
             changes.rejected.append(here)
-            if own and here == entry:
+            if is_here:
                 changes.removed.append(entry)
         elif not (winner and winner.time_ms and entry.timed_as == winner.timed_as):
             continue
@@ -154,11 +193,18 @@ def _revise(
         elif outcome and entry.parameters != winner.parameters:
             # Only finalists are re-timed, so a loser's time may be below the winner's.
             time_ms = max(outcome.time_ms or 0, math.nextafter(winner.time_ms, math.inf))
-            (changes.retimed if own else changes.rejected).append(replace(entry, time_ms=time_ms))
+            (changes.updated if own else changes.rejected).append(replace(entry, time_ms=time_ms))
+        elif entry.slot == winner.slot and entry.parameters == winner.parameters:
+            earlier = [r for r in entry.runners_up if not _outcome_of(r.parameters, key, result)]
+            changes.winner = replace(winner, runners_up=_merged(winner.runners_up, earlier))
     if winner:
         others = [e for e in stored if e.slot == winner.slot and e.conditions != winner.conditions]
         changes.removed += sorted(others, key=lambda e: e.stored_at)[: 1 - _MAX_CONDITIONS]
     return changes
+
+
+def _merged(newer: Sequence[RunnerUp], older: Sequence[RunnerUp]) -> tuple[RunnerUp, ...]:
+    return within_limits([*{config_key(r.parameters): r for r in (*older, *newer)}.values()])
 
 
 def _outcome_of(parameters: Config, key: KernelKey, result: Result) -> Measurement | None:

@@ -3,7 +3,7 @@
 from tunefork.dispatch.rule import FAILED, WHOLE, WRONG
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.problem.bounds import MISSES_BOUND
-from tunefork.tuner.results.measurement import Status
+from tunefork.tuner.results.measurement import Measurement, Status
 from tunefork.tuner.results.result import Result
 
 # A kernel that is right at only some sizes lacks a constraint, so no other size can be trusted.
@@ -17,11 +17,13 @@ def losses_of(result: Result) -> list[tuple[Config, int]]:
         (m.config, max(min(place, 1), round(WHOLE * (1 - _share(m.cost, costs[0], costs[-1])))))
         for place, m in enumerate(result.ranking)
     ]
-    for m in result.outcomes():
-        if not m.ok:
-            wrong = m.status in _SIZE_DEPENDENT_BUGS and MISSES_BOUND not in m.message
-            losses.append((m.config, WRONG if wrong else FAILED))
+    losses += [(m.config, failure_of(m)) for m in result.outcomes() if not m.ok]
     return losses + [(m.config, FAILED) for m in result.out_of_bounds]
+
+
+def failure_of(failed: Measurement) -> int:
+    wrong = failed.status in _SIZE_DEPENDENT_BUGS and MISSES_BOUND not in failed.message
+    return WRONG if wrong else FAILED
 
 
 def _share(cost: float, best: float, worst: float) -> float:
