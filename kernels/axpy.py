@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -24,7 +25,7 @@ def axpy(n: int = 4096 * 1024, precision: Any = "float32", *, alpha: complex = 2
 def _define(make: OperandGenerator, n: int, alpha: complex) -> Problem:
     precision, factor = make.precision, make.scalar("alpha", alpha)
     (n,) = make.check_sizes("axpy", lambda n: ([n], [n]), n=n)
-    return Problem(
+    return BuiltInProblem.of(
         sources("axpy"),
         "axpy",
         RULES.space(),

@@ -54,7 +54,7 @@ class Variant:
         if settings is None:
             settings = {n: size for n, size in _UNCONSTRAINED.items() if n in self.family.settings}
         make = OperandGenerator(precision, shapes_only=True)
-        return self.family.build(make, {**settings, **self.choice})[0]
+        return self.family.build(make, {**settings, **self.choice})[0]._planned
 
     def problem_to_tune(
         self, precision: str, settings: Mapping[str, Any], device: Device

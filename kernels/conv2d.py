@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -73,7 +74,7 @@ def _define(make: OperandGenerator, m: int, n: int, filter_size: Any) -> Problem
     staged = (
         f"(WGSY * WPTY + {rows - 1}) * (WGSX * WPTX + (ceil_div({columns - 1}, VW) + PAD) * VW)"
     )
-    return Problem(
+    return BuiltInProblem.of(
         sources("conv2d"),
         "conv2d",
         RULES.space().where(f"{n} % VW == 0 and UNROLL * WPTX * WPTY * {taps} <= {_MAX_UNROLLED}"),

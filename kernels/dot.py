@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -33,9 +34,9 @@ def dot(n: int = 2 * 1024**2, precision: Any = "float32") -> Problem:
 def _define(make: OperandGenerator, n: int) -> Problem:
     precision = make.precision
     (n,) = make.check_sizes("dot", lambda n: ([n, n], [1]), n=n)
-    (x,), y = make.rows_and_vector(1, n)
+    x, y = make.rows_and_vector(n)
     parts, total = Scratch("PARTS", precision.computed), make.output(1, scale=1)
-    return Problem(
+    return BuiltInProblem.of(
         sources("dot"),
         "dot",
         RULES.space(),

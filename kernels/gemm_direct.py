@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -77,7 +78,7 @@ def _define(
 
     a, b = make.factors(m, k, terms=k), make.factors(k, n, terms=k)
     c = make.in_out(m, n, scale=abs(alpha) + abs(beta))
-    return Problem(
+    return BuiltInProblem.of(
         sources("gemm_direct"),
         "gemm_direct",
         SPACES[space](),

@@ -4,6 +4,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -110,7 +111,7 @@ def _define(
         rotated, defines = variant == "fast_rot", _DEFINES[variant]
         rows = "WGS" if rotated else "WGS // SPLIT * WPT"
         local_elements = "WPT * (WGS + 2)" if rotated else "WPT * WGS * (SPLIT > 1)"
-        return Problem(
+        return BuiltInProblem.of(
             sources("gemv"),
             f"gemv_{variant}",
             SPACES[variant]().where(f"{n} % {defines['VW']} == 0"),

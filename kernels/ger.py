@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -36,7 +37,7 @@ def _define(make: OperandGenerator, m: int, n: int, alpha: complex) -> Problem:
     precision, factor = make.precision, make.scalar("alpha", alpha)
     m, n = make.check_sizes("ger", lambda m, n: ([m, n], [m * n]), m=m, n=n)
     a = make.in_out(m, n, scale=2 * abs(alpha) + 1)
-    return Problem(
+    return BuiltInProblem.of(
         sources("ger"),
         "ger",
         RULES.space().where(f"{n} % VW == 0"),

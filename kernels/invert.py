@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -68,7 +69,7 @@ def _define(make: OperandGenerator, n: int, block: int) -> Problem:
             whole[: len(part), : len(part)] = part
             inverses[number] = np.tril(np.linalg.inv(whole))
 
-    return Problem(
+    return BuiltInProblem.of(
         sources("invert"),
         "invert",
         RULES.space().where(f"{_INNER} <= {block}"),

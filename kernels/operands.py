@@ -6,6 +6,8 @@ it is exact in any order, so the tolerance need not grow with its length.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import cache
 from numbers import Complex
 from typing import Any
 
@@ -15,7 +17,7 @@ import psutil
 from tunefork.kernels.precision import Precision
 from tunefork.tuner.errors import InputError, require_count
 from tunefork.tuner.measure.device_limits import memory_needed, memory_violation
-from tunefork.tuner.problem.arguments import Array, InOut, Output
+from tunefork.tuner.problem.arguments import Array, InOut, Lazy, Output
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.discovery import devices
 
@@ -37,11 +39,11 @@ _LARGEST_HALF_SUM = 64
 
 
 class OperandGenerator:
-    """Makes the arguments of one problem, from a fixed seed.
+    """Makes the arguments of one problem, from a fixed seed. Its arrays are `Lazy`.
 
     Args:
         device: The device that the arrays must fit. By default, any one of this machine's.
-        shapes_only: Make arrays that have a shape but take no memory, for planning launches.
+        shapes_only: The problem is for planning launches, so its arrays need not fit in memory.
     """
 
     def __init__(
@@ -49,7 +51,8 @@ class OperandGenerator:
     ) -> None:
         self.precision = Precision.of(precision)
         self._device, self._shapes_only = device, shapes_only
-        self._rng = np.random.default_rng(0)
+        self._rng: Callable[[], np.random.Generator] = lambda: np.random.default_rng(0)
+        """Returns the generator as it is after all the arrays so far."""
 
     def check_sizes(self, kernel: str, elements: ElementCounts, /, **sizes: int) -> list[int]:
         """The sizes as plain ints, if the arrays can be indexed and fit the host and the device.
@@ -82,35 +85,35 @@ class OperandGenerator:
             )
         return self.precision.scalar(complex(value) if np.iscomplexobj(value) else value)
 
-    def values(self, *shape: int) -> Array:
+    def values(self, *shape: int) -> Lazy:
         """Random values of either sign, between ½ and 1 in magnitude."""
         return self._draw(shape, bits=np.finfo(self.precision.stored).nmant + 1)
 
-    def factors(self, *shape: int, terms: int) -> Array:
+    def factors(self, *shape: int, terms: int) -> Lazy:
         """Values whose products can be summed, `terms` at a time, without rounding."""
         spare = (
             np.finfo(self.precision.computed).nmant + 1 - math.log2(_SUM_BOUND * math.sqrt(terms))
         )
         return self._draw(shape, bits=int(spare // 2))
 
-    def rows_and_vector(self, m: int, n: int) -> tuple[Array, Array]:
-        """An m×n matrix and a vector. Each sum is small enough that a missing term changes it."""
-        rows, vector = self.factors(m, n, terms=n), self.factors(n, terms=n)
-        if self.precision.stored == np.float16 and not self._shapes_only:
-            sums = self.widen(rows) @ self.widen(vector)
-            for row in np.flatnonzero(abs(sums) > _LARGEST_HALF_SUM):
-                excess = np.maximum(self.widen(rows[row]) * vector * np.sign(sums[row]), 0)
-                count = np.searchsorted(excess.cumsum(dtype=float), abs(sums[row]) / 2)
-                rows[row, np.flatnonzero(excess[:count])] *= -1
+    def rows_and_vector(self, *shape: int) -> tuple[Lazy, Lazy]:
+        """Rows and a vector. Each sum is small enough that a missing term changes it."""
+        n = shape[-1]
+        rows, vector = self.factors(*shape, terms=n), self.factors(n, terms=n)
+        if self.precision.stored == np.float16:
+            return Lazy(shape, np.float16, lambda: _with_small_sums(rows, vector)), vector
         return rows, vector
 
-    def well_conditioned(self, n: int, block: int) -> Array:
+    def well_conditioned(self, n: int, block: int) -> Lazy:
         """A matrix whose diagonal blocks are well conditioned."""
-        matrix = self.values(n, n)
-        if not self._shapes_only:
-            matrix /= math.sqrt(block)
-            np.fill_diagonal(matrix, 2 * self.values(n))
-        return matrix
+        values, diagonal = self.values(n, n), self.values(n)
+
+        def make() -> Array:
+            matrix = values.array / math.sqrt(block)
+            np.fill_diagonal(matrix, 2 * diagonal.array)
+            return matrix
+
+        return Lazy((n, n), self.precision.stored, make)
 
     def widen(self, array: Array) -> Array:
         """The array in the type that the kernel computes in."""
@@ -118,7 +121,7 @@ class OperandGenerator:
 
     def output(self, *shape: int, scale: float) -> Output:
         """`scale` is the magnitude of the terms that could cancel in an element."""
-        return Output(self._zeros(shape), None, **self._tolerances(scale))
+        return Output(Lazy(shape, self.precision.stored), None, **self._tolerances(scale))
 
     def in_out(self, *shape: int, scale: float) -> InOut:
         return InOut(self.values(*shape), None, **self._tolerances(scale))
@@ -148,23 +151,43 @@ class OperandGenerator:
             "atol": rounding * float(scale) + float(stored.smallest_normal),
         }
 
-    def _zeros(self, shape: tuple[int, ...]) -> Array:
-        if self._shapes_only:
-            return np.broadcast_to(np.zeros((), self.precision.stored), shape)
-        return np.zeros(shape, self.precision.stored)
+    def _draw(self, shape: tuple[int, ...], bits: int) -> Lazy:
+        """The values are those of one random stream, in whatever order the arrays are made."""
+        before, precision = self._rng, self.precision
 
-    def _draw(self, shape: tuple[int, ...], bits: int) -> Array:
-        """Random odd multiples of 2 ** -bits."""
-        if self._shapes_only:
-            return self._zeros(shape)
-        computed, steps = self.precision.computed, 1 << (bits - 2)
-        lanes = 2 if computed.kind == "c" else 1
-        whole = self._rng.integers(-steps, steps, (*shape, lanes), np.min_scalar_type(-steps))
-        values = whole.astype(np.finfo(computed).dtype)
-        values += 0.5
-        values += np.copysign(steps, values)
-        values /= 2 * steps
-        return np.asarray(values.view(computed).reshape(shape), dtype=self.precision.stored)
+        @cache
+        def drawn() -> tuple[Array, np.random.Generator]:
+            rng = deepcopy(before())
+            return _odd_multiples(rng, shape, bits, precision), rng
+
+        self._rng = lambda: drawn()[1]
+        return Lazy(shape, precision.stored, lambda: drawn()[0])
+
+
+def _odd_multiples(
+    rng: np.random.Generator, shape: tuple[int, ...], bits: int, precision: Precision
+) -> Array:
+    """Random odd multiples of 2 ** -bits."""
+    computed, steps = precision.computed, 1 << (bits - 2)
+    lanes = 2 if computed.kind == "c" else 1
+    whole = rng.integers(-steps, steps, (*shape, lanes), np.min_scalar_type(-steps))
+    values = whole.astype(np.finfo(computed).dtype)
+    values += 0.5
+    values += np.copysign(steps, values)
+    values /= 2 * steps
+    return np.asarray(values.view(computed).reshape(shape), dtype=precision.stored)
+
+
+def _with_small_sums(halves: Lazy, factors: Lazy) -> Array:
+    """The rows of `halves`, with signs changed where the product with `factors` is large."""
+    changed, vector = halves.array.copy(), factors.array.astype(np.float32)
+    rows = changed.reshape(-1, vector.size)
+    sums = rows.astype(np.float32) @ vector
+    for row in np.flatnonzero(abs(sums) > _LARGEST_HALF_SUM):
+        excess = np.maximum(rows[row] * vector * np.sign(sums[row]), 0)
+        count = np.searchsorted(excess.cumsum(dtype=float), abs(sums[row]) / 2)
+        rows[row, np.flatnonzero(excess[:count])] *= -1
+    return changed
 
 
 def _gib(nbytes: int) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -76,7 +77,7 @@ def _define(
         *_, alpha, a, b = arguments
         (b.T if transposed else b)[:m, :n] = alpha * make.widen(a)
 
-    return Problem(
+    return BuiltInProblem.of(
         sources(name),
         name,
         rules.space(),

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.kernels.built_in_problem import BuiltInProblem
 from tunefork.kernels.family import Family, sources
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.rules import Rules
@@ -43,7 +44,7 @@ def transpose(
 def _define(make: OperandGenerator, m: int, n: int, alpha: complex) -> Problem:
     precision, factor = make.precision, make.scalar("alpha", alpha)
     m, n = make.check_sizes("transpose", lambda m, n: ([m * n], [m * n]), m=m, n=n)
-    return Problem(
+    return BuiltInProblem.of(
         sources("transpose"),
         "transpose",
         whole_tiles("transpose", RULES.space(), instead="padtranspose", m=(m, _SIDE), n=(n, _SIDE)),

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tunefork.tuner.problem.arguments import (
         Constant,
         InOut,
+        Lazy,
         Local,
         Output,
         Scalar,
@@ -52,6 +53,7 @@ __all__ = [
     "Journal",
     "Launch",
     "Launcher",
+    "Lazy",
     "Local",
     "Measurement",
     "Model",
@@ -98,6 +100,7 @@ _NAMES_BY_MODULE = {
     "tuner.problem.arguments": (
         "Constant",
         "InOut",
+        "Lazy",
         "Local",
         "Output",
         "Scalar",

@@ -47,8 +47,8 @@ class RoutineOperands(OperandGenerator):
         self._halves = self.precision.stored == np.float16
         self.alpha = self.beta = 2 + 0.5j if self.precision.stored.kind == "c" else 2.0
 
-    def factors(self, *shape: int, terms: int) -> Array:
-        factors = super().factors(*shape, terms=terms)
+    def exact_factors(self, *shape: int, terms: int) -> Array:
+        factors = self.factors(*shape, terms=terms).array
         return np.sign(factors) if self._halves else factors
 
     def written(self, expected: Array, terms: int = 1) -> Output:
@@ -59,7 +59,7 @@ class RoutineOperands(OperandGenerator):
 
     def updated(self, change: Array, keeping: complex = 1) -> InOut:
         """An array that must be multiplied by `keeping`, and have `alpha * change` added."""
-        before = self.values(*change.shape)
+        before = self.values(*change.shape).array
         expected = self.alpha * change + keeping * self.widen(before)
         return InOut(before, expected, **self._tolerances(abs(self.alpha) + abs(keeping)))
 

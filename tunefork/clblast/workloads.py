@@ -30,7 +30,7 @@ _SERIES_SIDES = 64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096
 
 def axpy(make: RoutineOperands, n: int) -> Workload:
     (n,) = make.check_sizes(make.name, lambda n: ([n], [n]), n=n)
-    x = make.values(n)
+    x = make.values(n).array
     return Workload(
         [Call({"n": n, "x": x, "y": make.updated(make.widen(x))})], elements_moved=3 * n
     )
@@ -38,7 +38,7 @@ def axpy(make: RoutineOperands, n: int) -> Workload:
 
 def dot(make: RoutineOperands, n: int) -> Workload:
     (n,) = make.check_sizes(make.name, lambda n: ([n, n], [1]), n=n)
-    x, y = make.factors(1, n, terms=n), make.factors(n, terms=n)
+    x, y = make.exact_factors(1, n, terms=n), make.exact_factors(n, terms=n)
     total = make.written(make.widen(x) @ make.widen(y), terms=n)
     return Workload(
         [Call({"n": n, "dot": total, "x": x, "y": y}, Role.ROUTINE)], elements_moved=2 * n + 1
@@ -49,7 +49,7 @@ def gemv(
     make: RoutineOperands, m: int, n: int, *, layout: int = COLUMN_MAJOR, general: bool = False
 ) -> Workload:
     m, n = make.check_sizes(make.name, lambda m, n: ([m * n, n], [m]), m=m, n=n)
-    rows, x = make.factors(m, n, terms=n), make.factors(n, terms=n)
+    rows, x = make.exact_factors(m, n, terms=n), make.exact_factors(n, terms=n)
     y = make.updated(make.widen(rows) @ make.widen(x), make.beta)
     a = _matrix("a", rows if layout == ROW_MAJOR else rows.T, _OFFSET * general)
     call = Call({"layout": layout, "a_transpose": PLAIN, "m": m, "n": n, "x": x, "y": y} | a)
@@ -58,7 +58,7 @@ def gemv(
 
 def ger(make: RoutineOperands, m: int, n: int) -> Workload:
     m, n = make.check_sizes(make.name, lambda m, n: ([m, n], [m * n]), m=m, n=n)
-    x, y = make.values(m), make.values(n)
+    x, y = make.values(m).array, make.values(n).array
     a = make.updated(np.outer(make.widen(y), make.widen(x)))
     call = Call({"layout": COLUMN_MAJOR, "m": m, "n": n, "x": x, "y": y, "a": a, "a_ld": m})
     return Workload([call], elements_moved=2 * m * n + m + n)
@@ -80,7 +80,7 @@ def padded_transpose(make: RoutineOperands, m: int, n: int) -> Workload:
 
 def _omatcopy(make: RoutineOperands, m: int, n: int, operation: int, offset: int) -> Workload:
     m, n = make.check_sizes(make.name, lambda m, n: ([m * n], [m * n]), m=m, n=n)
-    a = make.values(n, m)
+    a = make.values(n, m).array
     moved = {PLAIN: a, TRANSPOSED: a.T, CONJUGATED: a.conj().T}[operation]
     b = {"b": make.written(make.alpha * make.widen(moved)), "b_ld": moved.shape[1]}
     shape = {"layout": COLUMN_MAJOR, "a_transpose": operation, "m": m, "n": n}
@@ -147,8 +147,8 @@ def convgemm(make: RoutineOperands, **sizes: int) -> Workload:
     if window[0] > image[0] or window[1] > image[1]:
         raise InputError("kernel_h and kernel_w must be within height and width")
     terms = size["channels"] * window[0] * window[1]
-    images = make.factors(size["batch_count"], size["channels"], *image, terms=terms)
-    kernels = make.factors(size["num_kernels"], size["channels"], *window, terms=terms)
+    images = make.exact_factors(size["batch_count"], size["channels"], *image, terms=terms)
+    kernels = make.exact_factors(size["num_kernels"], size["channels"], *window, terms=terms)
     patches = sliding_window_view(make.widen(images), window, axis=(2, 3))
     sums = [np.tensordot(make.widen(kernels), one, ([1, 2, 3], [0, 3, 4])) for one in patches]
     result = make.written(np.array(sums), terms)
@@ -158,7 +158,7 @@ def convgemm(make: RoutineOperands, **sizes: int) -> Workload:
 
 
 def _row_major(make: RoutineOperands, m: int, n: int, k: int) -> dict[str, Any]:
-    a, b = make.factors(m, k, terms=k), make.factors(k, n, terms=k)
+    a, b = make.exact_factors(m, k, terms=k), make.exact_factors(k, n, terms=k)
     c = make.updated(make.widen(a) @ make.widen(b), make.beta)
     shape = {
         "layout": ROW_MAJOR,

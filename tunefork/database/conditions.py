@@ -10,7 +10,16 @@ import numpy as np
 
 from tunefork.tuner.callables import identify, is_built_in
 from tunefork.tuner.digest import digest, sample_of
-from tunefork.tuner.problem.arguments import Constant, Output, Texture, WrittenArray, array_of
+from tunefork.tuner.problem.arguments import (
+    Buffer,
+    Constant,
+    Output,
+    Texture,
+    WrittenArray,
+    array_of,
+    layout_of,
+    lazy_of,
+)
 from tunefork.tuner.problem.launch import Launch
 from tunefork.tuner.problem.planner import Planner
 from tunefork.tuner.problem.problem import Problem
@@ -77,8 +86,8 @@ def conditions_of(problem: Problem, planner: Planner) -> Conditions:
     outputs = [buffer for buffer in planner.buffers if isinstance(buffer, WrittenArray)]
     arguments = [a for launch in planner.launches(problem.space[0]) for a in launch.arguments]
     inputs: list[object] = [
-        *(array_of(buffer).shape for buffer in planner.buffers),
-        *(sample_of(array_of(b)) for b in planner.buffers if not isinstance(b, Output)),
+        *(layout_of(buffer).shape for buffer in planner.buffers),
+        *(_sampled(b) for b in planner.buffers if not isinstance(b, Output)),
         *(buffer.format for buffer in planner.buffers if isinstance(buffer, Texture)),
         *(argument.tobytes() for argument in arguments if isinstance(argument, np.generic)),
         *(argument.value for argument in arguments if isinstance(argument, Constant)),
@@ -107,12 +116,18 @@ def conditions_of(problem: Problem, planner: Planner) -> Conditions:
     return before_run.get(conditions, conditions)
 
 
+def _sampled(buffer: Buffer) -> object:
+    """A `Lazy` array is known by its function, which a look-up does not call."""
+    lazy = lazy_of(buffer)
+    return identify(lazy.function, "sampled") if lazy else sample_of(array_of(buffer))
+
+
 def _check_of(output: WrittenArray, has_reference: bool) -> OutputCheck:
     if check := output.check:
         return OutputCheck(digest(check) if is_built_in(check) else identify(check, "ignored"))
     if output.expected is None and not has_reference:
         return OutputCheck()
-    by_field = tolerances(np.zeros(1, output.array.dtype), output.rtol, output.atol)
+    by_field = tolerances(np.zeros(1, layout_of(output).dtype), output.rtol, output.atol)
     largest = sys.float_info.max  # JSON has no infinity
     rtol = min(largest, max(tolerance.rtol for tolerance in by_field))
     return OutputCheck("", rtol, None if output.atol is None else min(largest, float(output.atol)))

@@ -24,7 +24,7 @@ from tunefork.kernels.precision import precision_name
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Config, Formula, ParameterValue, Value
 from tunefork.tuner.measure.device_limits import require_config_fits, require_launch_fits
-from tunefork.tuner.problem.arguments import WrittenArray, array_of
+from tunefork.tuner.problem.arguments import WrittenArray, layout_of
 from tunefork.tuner.problem.headers import read_source
 from tunefork.tuner.problem.macros import macro_text, template_parameters
 from tunefork.tuner.problem.planner import Planner
@@ -159,7 +159,7 @@ class UserKernel(KernelKey):
         self.problem, self.planner, self.language = problem, planner_for(problem), problem.language
         self.name = stored_name(problem.name)
         written_first = sorted(self.planner.buffers, key=lambda b: not isinstance(b, WrittenArray))
-        arrays = list(map(array_of, written_first))
+        arrays = list(map(layout_of, written_first))
         dtypes = [a.dtype for a in sorted(arrays, key=lambda a: a.dtype.kind not in "fc")]
         self.precision = precision_name(problem.details.get("precision", [*dtypes, "none"][0]))
         self.size = {"elements": max((a.size for a in arrays), default=0)}
@@ -296,7 +296,7 @@ def stored_name(name: str) -> str:
 def with_single_config(problem: Problem, config: Config) -> Problem:
     """A built-in problem with one complete configuration as its space, in place of its own."""
     defines = {name: value for name, value in problem.defines.items() if name not in config}
-    return replace(problem, space=Space.from_configurations([config]), defines=defines)
+    return replace(problem._planned, space=Space.from_configurations([config]), defines=defines)
 
 
 def _builds(planner: Planner, config: Config) -> tuple[Build, ...]:

@@ -187,7 +187,7 @@ class UserCalls:
         if not isinstance(problem, Problem):
             raise InputError(f"the function must return a Problem, not {problem!r:.60}")
         planner = planner_for(problem)
-        if planner.functions:
+        if planner.names_used_by_functions:
             raise InputError(
                 f"the arguments of {problem.name} follow the configuration, so a Launcher cannot "
                 "know which arrays to take; retrieve_parameters gives its parameters"
@@ -208,7 +208,7 @@ class UserCalls:
 
 
 def _has_empty_array(problem: Problem) -> bool:
-    return any(a is not None and is_null(a) for a in planner_for(problem).listed)
+    return any(a is not None and is_null(a) for a in planner_for(problem).arguments)
 
 
 def _signature_of(key: KernelKey, exact: bool) -> Signature:

@@ -13,7 +13,7 @@ from tunefork.launching.regions import Region, Staging
 from tunefork.launching.signature import Signature
 from tunefork.tuner.errors import DeviceError, InputError, TuningError
 from tunefork.tuner.expressions.formula import Config, describe_config
-from tunefork.tuner.problem.arguments import WrittenArray, array_of, is_buffer, is_null
+from tunefork.tuner.problem.arguments import WrittenArray, is_buffer, is_null, layout_of
 from tunefork.tuner.problem.planner import Planner
 from tunefork.tuner.runtimes.opencl import build_options
 from tunefork.tuner.runtimes.plan import LocalBytes, Program, ScratchSlot, Step
@@ -59,13 +59,14 @@ class CompiledKernel:
         self._label = f"{signature.kernel} at {describe_config(config)}"
         self._scratch = scratch
         placeholders = signature.placeholders
-        for dtype in {array_of(buffer).dtype for buffer in planner.buffers}:
+        for dtype in {layout_of(buffer).dtype for buffer in planner.buffers}:
             if dtype in (np.float64, np.complex128) and not queue.device.double_fp_config:
                 raise DeviceError(f"{queue.device.name} has no double precision for {dtype}")
         launches = zip(planner.launches(config), planner.plan(config), strict=True)
+        slots = planner.slots(config)
         with self._translate_errors():
             self._steps = [
-                self._bind(step, signature.positions_in(launch.arguments))
+                self._bind(step, signature.positions_in(slots.values(launch.arguments)))
                 for launch, step in launches
             ]
         self._uses_scratch = any(bound.scratch for bound in self._steps)
@@ -125,7 +126,7 @@ class CompiledKernel:
     def _clear(self, passed: Sequence[Any], waits: list[cl.Event]) -> cl.Event:
         """As in BLAS, β = 0 must not let a NaN in the output through, but the kernels read it."""
         (output,) = self._written
-        nbytes = array_of(self._signature.placeholders[output]).nbytes
+        nbytes = layout_of(self._signature.placeholders[output]).nbytes
         zero = np.zeros(1, np.uint32 if nbytes % 4 == 0 else np.uint16)
         return cl.enqueue_fill_buffer(self._queue, passed[output], zero, 0, nbytes, wait_for=waits)
 

@@ -18,9 +18,9 @@ from tunefork.tuner.problem.arguments import (
     Scalar,
     Scratch,
     WrittenArray,
-    array_of,
     is_buffer,
     is_null,
+    layout_of,
 )
 from tunefork.tuner.problem.planner import Planner
 from tunefork.tuner.problem.problem import Problem
@@ -61,7 +61,7 @@ class Signature:
         def hollow(array: arguments.Array) -> arguments.Array:
             return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
-        emptied = [hollow(array_of(a)) if is_buffer(a) else a for a in self.placeholders]
+        emptied = [hollow(layout_of(a)) if is_buffer(a) else a for a in self.placeholders]
         return replace(self, placeholders=emptied)
 
     def positions_in(self, arguments: Sequence[Any]) -> dict[int, int]:
@@ -84,7 +84,7 @@ class Signature:
         for label, placeholder, value in zip(self.labels, self.placeholders, values, strict=True):
             try:
                 converted.append(
-                    _region(value, array_of(placeholder), self.exact)
+                    _region(value, layout_of(placeholder), self.exact)
                     if is_buffer(placeholder)
                     else _null(value)
                     if is_null(placeholder)
@@ -144,5 +144,5 @@ def _scalar(given: Any, dtype: np.dtype[Any]) -> bytes:
 
 def _describe(argument: Any) -> str:
     if is_buffer(argument):
-        return f"{array_of(argument).dtype} {array_of(argument).shape}"
+        return f"{layout_of(argument).dtype} {layout_of(argument).shape}"
     return "None" if is_null(argument) else str(argument.dtype)

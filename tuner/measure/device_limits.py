@@ -12,7 +12,7 @@ import numpy as np
 
 from tunefork.tuner.errors import DeviceError, InputError
 from tunefork.tuner.expressions.formula import Config, Formula
-from tunefork.tuner.problem.arguments import Array, Buffer, WrittenArray, array_of
+from tunefork.tuner.problem.arguments import Array, Buffer, WrittenArray, layout_of
 from tunefork.tuner.problem.planner import Planner
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.plan import LocalBytes
@@ -75,7 +75,7 @@ def array_violation(buffers: Sequence[Buffer], device: Device) -> str | None:
     inputs: list[int] = []
     outputs: list[int] = []
     for buffer in buffers:
-        array = array_of(buffer)
+        array = layout_of(buffer)
         if array.dtype in (np.float64, np.complex128) and not device.fp64:
             return f"{device.name} has no double precision, which {array.dtype} needs"
         (outputs if isinstance(buffer, WrittenArray) else inputs).append(array.nbytes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tunefork.tuner.measure.checks import Check, UserChecks
-from tunefork.tuner.problem.arguments import Array, Buffer, WrittenArray, array_of, expected_for
+from tunefork.tuner.problem.arguments import Array, Buffer, WrittenArray, expected_for, layout_of
 from tunefork.tuner.runtimes.plan import Plan
 
 
@@ -48,7 +48,7 @@ class KernelData:
 
     @property
     def nbytes(self) -> int:
-        return sum(array_of(buffer).nbytes for buffer in self.buffers)
+        return sum(layout_of(buffer).nbytes for buffer in self.buffers)
 
     def with_reference(self, outputs: Sequence[Array]) -> tuple[KernelData, Verification]:
         """With a reference kernel's outputs, if there are any, among the expected values."""

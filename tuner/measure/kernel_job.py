@@ -26,6 +26,7 @@ from tunefork.tuner.problem.arguments import (
     Buffer,
     WrittenArray,
     array_of,
+    layout_of,
 )
 from tunefork.tuner.problem.dependent_arguments import expected_content, initial_content
 from tunefork.tuner.problem.launch import Launch
@@ -214,9 +215,9 @@ class KernelJob(Job):
                 "The outputs were not checked: give expected values, a reference or a check."
             )
         elif self._unchecked:
-            shapes = ", ".join(f"{o.array.dtype} {o.array.shape}" for o in self._unchecked)
+            shapes = ", ".join(f"{a.dtype} {a.shape}" for a in map(layout_of, self._unchecked))
             notes.append(f"These outputs have nothing to be checked against: {shapes}.")
-        if any(np.isfortran(array_of(buffer)) for buffer in self.buffers):
+        if any(np.isfortran(layout_of(buffer)) for buffer in self.buffers):
             notes.append(
                 "A column-major array reaches the kernel row by row; if it should not, pass its .T."
             )
@@ -252,9 +253,9 @@ class KernelJob(Job):
         if not isinstance(launch, Launch) or self._dependent:
             return None
         unchecked = {
-            a: type(a)(a.array)
+            a: type(a)(a.given)
             for a in launch.arguments
-            if isinstance(a, WrittenArray) and a.array.size
+            if isinstance(a, WrittenArray) and layout_of(a).size
         }
         in_order = in_order_of(list(self.outputs.values()), list(unchecked))
         arguments = [

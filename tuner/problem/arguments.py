@@ -1,6 +1,7 @@
 """The kinds of kernel argument. A plain array or a NumPy scalar is an input."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self, TypeGuard
@@ -9,12 +10,70 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tunefork.tuner.callables import is_built_in
-from tunefork.tuner.errors import InputError
+from tunefork.tuner.errors import InputError, describe_exception
 from tunefork.tuner.expressions.formula import Dependent
 from tunefork.tuner.resource_errors import system_errors
 from tunefork.tuner.runtimes.plan import TextureFormat
 
 Array = NDArray[Any]
+
+
+class Lazy:
+    """An array that `function()` makes when a measurement first needs its values.
+
+    Looking parameters up, planning and launching need only its shape and dtype. With no function,
+    it is all zeros, as suits an `Output`.
+    """
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike,
+        function: Callable[[], ArrayLike] | None = None,
+    ) -> None:
+        try:
+            self.layout: Array = np.broadcast_to(np.zeros((), dtype), shape)
+            """An array of this shape and dtype that takes no memory."""
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Lazy takes a shape and a NumPy dtype: {error}") from None
+        if not self.layout.ndim:
+            raise InputError("a Lazy array needs a dimension; give a scalar as a NumPy scalar")
+        if not (function is None or callable(function)):
+            raise InputError(f"Lazy takes a function that makes the array, not {function!r:.60}")
+        require_plain_data(self.layout, "a Lazy array")
+        self.function = function
+        self._array: Array | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def array(self) -> Array:
+        with self._lock:
+            if self._array is None:
+                self._array = self._make()
+            return self._array
+
+    @system_errors()
+    def _make(self) -> Array:
+        shape, dtype = self.layout.shape, self.layout.dtype
+        if self.function is None:
+            return np.zeros(shape, dtype)
+        try:
+            made = np.asarray(to_host(self.function()))
+        except MemoryError:
+            raise
+        except Exception as error:
+            message = f"the function of a Lazy array raised {describe_exception(error)}"
+            raise InputError(message) from error
+        if (made.shape, made.dtype) != (shape, dtype):
+            raise InputError(
+                f"a Lazy array is declared as {dtype} {shape}, but its function returned "
+                f"{made.dtype} {made.shape}"
+            )
+        return made
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without the values, so that a digest is the same before and after they are made."""
+        return Lazy, (self.layout.shape, self.layout.dtype, self.function)
 
 
 class WrittenArray:
@@ -28,7 +87,7 @@ class WrittenArray:
 
     def __init__(
         self,
-        array: ArrayLike,
+        array: ArrayLike | Lazy,
         expected: object = None,
         *,
         rtol: float | None = None,
@@ -36,7 +95,7 @@ class WrittenArray:
         check: Callable[[Array, Any], object] | None = None,
     ) -> None:
         kind, array = type(self).__name__, to_host(array)
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, np.ndarray | Lazy):
             hint = f"; let the function return the {kind}" if callable(array) else ""
             raise InputError(
                 f"{kind} takes a NumPy, PyTorch or CuPy array, not {type(array).__name__}{hint}"
@@ -46,16 +105,29 @@ class WrittenArray:
                 raise InputError(f"{name} must be a number of at least 0, not {tolerance!r}")
         if check is not None and not callable(check):
             raise InputError("check must be a function of (actual, expected)")
-        require_plain_data(array, kind)
-        self.array: Array = array
+        require_plain_data(layout_of(array), kind)
+        vars(self)["array"] = array  # digests of users' functions include this name
         self.rtol, self.atol, self.check = rtol, atol, check
         known = not (expected is None or callable(expected))
         self.expected: Any = expected_for(self, expected, "expected") if known else expected
 
+    @property
+    def given(self) -> Array | Lazy:
+        given: Array | Lazy = vars(self)["array"]
+        return given
+
+    @property
+    def array(self) -> Array:
+        return array_of(self.given)
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        vars(self)["array"] = array
+
     def expecting(self, expected: object) -> Self:
         if expected is None or callable(expected):
             raise InputError(f"expected returned {expected!r:.60}, not the expected values")
-        return type(self)(self.array, expected, rtol=self.rtol, atol=self.atol, check=self.check)
+        return type(self)(self.given, expected, rtol=self.rtol, atol=self.atol, check=self.check)
 
 
 class Output(WrittenArray):
@@ -150,7 +222,7 @@ class Texture:
         self.format = TextureFormat(extents, int(channels), *modes, has_sampler)
 
 
-Buffer = Array | WrittenArray | Texture
+Buffer = Array | Lazy | WrittenArray | Texture
 Argument = Buffer | np.generic | Scratch | Scalar | Local | Constant | Callable[..., Any] | None
 
 
@@ -161,7 +233,7 @@ def is_dependent(argument: object) -> bool:
 
 def is_null(argument: object) -> bool:
     """Whether it is passed as a null pointer: None, or an array with no elements."""
-    array = argument.array if isinstance(argument, WrittenArray) else argument
+    array = layout_of(argument) if isinstance(argument, WrittenArray | Lazy) else argument
     return array is None or (isinstance(array, np.ndarray) and array.size == 0)
 
 
@@ -169,13 +241,24 @@ def is_buffer(argument: object) -> TypeGuard[Buffer]:
     """Whether it is an array that is copied to the device."""
     # pyopencl makes its vector scalars as arrays with no dimensions.
     return not is_null(argument) and (
-        isinstance(argument, WrittenArray | Texture)
+        isinstance(argument, WrittenArray | Lazy | Texture)
         or (isinstance(argument, np.ndarray) and argument.ndim > 0)
     )
 
 
 def array_of(buffer: Buffer) -> Array:
-    return buffer.array if isinstance(buffer, WrittenArray | Texture) else buffer
+    """Its values. This makes a `Lazy` array; for a shape or a dtype, use `layout_of`."""
+    return buffer.array if isinstance(buffer, WrittenArray | Lazy | Texture) else buffer
+
+
+def layout_of(buffer: Buffer) -> Array:
+    """An array of its shape and dtype, whose values may be missing."""
+    return lazy.layout if (lazy := lazy_of(buffer)) else array_of(buffer)
+
+
+def lazy_of(buffer: Buffer) -> Lazy | None:
+    given = buffer.given if isinstance(buffer, WrittenArray) else buffer
+    return given if isinstance(given, Lazy) else None
 
 
 def require_argument(argument: object, place: str) -> None:
@@ -195,12 +278,13 @@ def require_argument(argument: object, place: str) -> None:
         except TypeError:
             raise InputError(f"{place}: {argument.dtype!r} is not a NumPy dtype") from None
     elif not (
-        isinstance(argument, WrittenArray | Local | Constant | Texture) or is_tensor(argument)
+        isinstance(argument, WrittenArray | Lazy | Local | Constant | Texture)
+        or is_tensor(argument)
     ):
         raise InputError(
             f"{place} is a {type(argument).__name__}; an argument is an array, a NumPy scalar, or "
-            "an Output, InOut, Scratch, Scalar, Local, Constant or Texture; None, for a null "
-            "pointer; or a function of parameters that returns one of those"
+            "an Output, InOut, Lazy, Scratch, Scalar, Local, Constant or Texture; None, for a "
+            "null pointer; or a function of parameters that returns one of those"
         )
 
 
@@ -215,7 +299,8 @@ def expected_for(output: WrittenArray, values: Any, role: str) -> Any:
     """`values` as they are for a user's check, and otherwise in the output's shape and dtype."""
     if output.check and not is_built_in(output.check):
         return to_host(values)
-    return shaped_like(output.array, values, role) if output.array.size else None
+    layout = layout_of(output)
+    return shaped_like(layout, values, role) if layout.size else None
 
 
 @system_errors()

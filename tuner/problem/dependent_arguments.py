@@ -19,6 +19,7 @@ from tunefork.tuner.problem.arguments import (
     array_of,
     is_buffer,
     is_dependent,
+    layout_of,
     require_argument,
     to_host,
 )
@@ -39,7 +40,7 @@ class Made:
     @property
     def nbytes(self) -> int:
         expected = self.value.expected if isinstance(self.value, WrittenArray) else None
-        own = array_of(self.value).nbytes if is_buffer(self.value) else 0
+        own = layout_of(self.value).nbytes if is_buffer(self.value) else 0
         return own + getattr(expected, "nbytes", 0)
 
 
@@ -116,7 +117,8 @@ class Slots:
 def initial_content(buffer: Buffer) -> object:
     """What the kernel receives, for a digest."""
     if isinstance(buffer, Output):
-        return buffer.array.shape, buffer.array.dtype  # its values never reach the kernel
+        layout = layout_of(buffer)
+        return layout.shape, layout.dtype  # its values never reach the kernel
     return (buffer.array, buffer.format) if isinstance(buffer, Texture) else array_of(buffer)
 
 

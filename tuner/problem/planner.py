@@ -18,6 +18,7 @@ from tunefork.tuner.problem.arguments import (
     Array,
     Buffer,
     Constant,
+    Lazy,
     Local,
     Scalar,
     Scratch,
@@ -27,6 +28,7 @@ from tunefork.tuner.problem.arguments import (
     is_dependent,
     is_null,
     is_tensor,
+    layout_of,
     require_plain_data,
     to_host,
 )
@@ -401,7 +403,9 @@ def _dtype_name(argument: Any) -> str:
         return argument.format.type_name
     if isinstance(argument, Local | Constant | None) or callable(argument):
         return ""
-    return np.dtype((argument.array if isinstance(argument, WrittenArray) else argument).dtype).name
+    return np.dtype(
+        (layout_of(argument) if isinstance(argument, WrittenArray | Lazy) else argument).dtype
+    ).name
 
 
 def _amount_of(argument: Argument) -> Dependent | None:

@@ -100,6 +100,11 @@ class Problem:
     def _runtime(self) -> str:
         return language_named(self.language).runtime
 
+    @property
+    def _planned(self) -> "Problem":
+        """The problem to plan from. A built-in kernel has a twin whose arrays are `Lazy`."""
+        return self
+
     def _implied_language(self) -> str:
         parts = self.source if isinstance(self.source, list | tuple) else [self.source]
         suffixes = [Path(part).suffix for part in parts if isinstance(part, PathLike)]
@@ -113,6 +118,7 @@ class Problem:
 
 def planner_for(problem: Problem) -> Planner:
     """A planner that reads the problem's source files as they are now."""
+    problem = problem._planned
     language = language_named(problem.language)
     sizes = problem.global_size, problem.local_size
     return problem._planner_type(
