@@ -6,10 +6,7 @@ disagreement leads to a new fit. A region is confirmed once all of its tests agr
 """
 
 import bisect
-import math
 import random
-import time
-import tracemalloc
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,8 +15,9 @@ from itertools import count, islice
 import numpy as np
 
 from tunefork.dispatch.fitting import Fitter, NoFit, products, tightest
-from tunefork.dispatch.lookup import factor_value, holds, launch_at
+from tunefork.dispatch.lookup import factor_value, holds, launch_at, product
 from tunefork.dispatch.pruning import undominated
+from tunefork.dispatch.ranges import ranges_to_probe, volume
 from tunefork.dispatch.special_sizes import constants_in
 from tunefork.dispatch.table import (
     LARGEST,
@@ -34,10 +32,6 @@ from tunefork.dispatch.targets import ConcreteLaunch, SizedTarget
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.workload import Workload
 
-_LONGEST_SIDE = (1 << 31) - 1
-_CHEAP_BYTES = 8 << 20
-_CHEAP_SECONDS = 1.0
-"""The sizes are doubled beyond the tuned ones only while `make` takes less than these."""
 _MAX_PROBES = 3000
 _RANDOM_PROBES = 12
 _FRESH_PROBES = 8
@@ -66,20 +60,17 @@ class Prober:
     ) -> None:
         self._workload, self._table, self._free, self._fitter = workload, table, free, fitter
         self._whole = [name for name in free if all(type(size[name]) is int for size in tuned)]
-        self._tuned = sorted(tuned, key=self._volume)
+        self._tuned = sorted(tuned, key=lambda size: volume(size, self._whole))
         self._fixed = {name: value for name, value in tuned[0].items() if name not in free}
         self._configs = [entry["parameters"] for entry in table["entries"]]
         self._probes: dict[tuple[object, ...], _Probe] = {}
         self._entries: list[int] = []
         self._rng = random.Random(0)
-        hull = [tightest([name], tuned) | {"multiple": 0} for name in free]
-        self._tuned_range = self._range(hull, self._volume(self._tuned[-1]))
-        self._range_probed = self._tuned_range
+        self._ranges = ranges_to_probe(workload, tuned, free, self._whole)
 
     def regions(self) -> dict[int, Region | None]:
         """For each entry that could be chosen here, its region; None if none was confirmed."""
         self._entries = self._choosable()
-        self._range_probed = self._widest_range()
         self._probe_all(self._first_sizes())
         found: dict[int, Region | None] = {}
         while True:
@@ -90,9 +81,8 @@ class Prober:
             for entry in self._entries:
                 region = found.get(entry)
                 if entry not in found or (region and not self._predicts(entry, region)):
-                    found[entry] = self._confirm(entry, self._range_probed) or self._confirm(
-                        entry, self._tuned_range
-                    )
+                    attempts = (self._confirm(entry, limits) for limits in self._ranges)
+                    found[entry] = next(filter(None, attempts), None)
             if len(self._probes) == before and not new:
                 return {e: region for e, region in found.items() if self._valid(e, [])}
 
@@ -106,7 +96,7 @@ class Prober:
 
     def _probe_all(self, sizes: Iterable[Size]) -> None:
         for size in sizes:
-            if holds(self._range_probed, size):
+            if holds(self._ranges[0], size):
                 self._probe(size)
 
     def _probe(self, size: Size) -> _Probe:
@@ -124,45 +114,6 @@ class Prober:
                 probe.launches[entry] = target.launches(config) if target and inside else None
         return self._probes.setdefault(key, probe)
 
-    def _widest_range(self) -> Region:
-        """From zero to as far beyond the tuned sizes as `make` stays cheap."""
-        largest, factor = self._tuned[-1], 1
-        while self._whole and self._is_cheap(self._scaled(largest, factor)):
-            grown = self._scaled(largest, 2 * factor)
-            if grown == self._scaled(largest, factor) or self._volume(grown) > LARGEST:
-                break
-            factor *= 2
-        sides = [c.copy() for c in self._tuned_range["conditions"][: len(self._free)]]
-        for side in (side for side in sides if side["term"][0] in self._whole):
-            side["least"] = min(0, side["least"])
-            side["most"] = max(side["most"], min(side["most"] * factor, _LONGEST_SIDE))
-        return self._range(sides, self._volume(self._scaled(largest, factor)))
-
-    def _range(self, sides: Sequence[Condition], volume: int) -> Region:
-        """The volume is limited too, since sizes such as 1×N and N×1 do not show that N×N fits."""
-        corner = self._volume({side["term"][0]: side["most"] for side in sides})
-        limit = [Condition(term=self._whole, multiple=0, least=-volume, most=volume)]
-        return Region(
-            fixed=self._fixed, conditions=[*sides, *limit * (corner > volume)], launches=[]
-        )
-
-    def _is_cheap(self, size: Size) -> bool:
-        traced = tracemalloc.is_tracing()
-        tracemalloc.start()
-        tracemalloc.reset_peak()
-        before, started = tracemalloc.get_traced_memory()[0], time.process_time()
-        try:
-            # Held, so that its arrays are counted and what made its space is not.
-            _target = SizedTarget(self._workload, size, self._table["device"])
-            taken = tracemalloc.get_traced_memory()[0] - before
-            cheap = taken <= _CHEAP_BYTES and time.process_time() - started <= _CHEAP_SECONDS
-        except InputError:
-            cheap = False
-        finally:
-            if not traced:
-                tracemalloc.stop()
-        return cheap
-
     def _first_sizes(self) -> Iterator[Size]:
         yield from self._tuned
         constants = constants_in(self._workload.make)
@@ -171,7 +122,7 @@ class Prober:
             for value in 0, 3, *powers, *(each + step for each in constants for step in (-1, 0, 1)):
                 yield self._tuned[0] | {name: value}
         for _ in range(_RANDOM_PROBES):
-            yield self._random_size(self._range_probed)
+            yield self._random_size(self._ranges[0])
 
     def _confirm(self, entry: int, limits: Region) -> Region | None:
         region, fitted_to = None, 0
@@ -231,7 +182,8 @@ class Prober:
         sides = {c["term"][0]: c for c in region["conditions"][: len(self._free)]}
         lowest: Size = self._fixed | {name: side["least"] for name, side in sides.items()}
         yield lowest
-        yield self._fixed | {name: side["most"] for name, side in sides.items()}
+        for first in range(len(self._free)):
+            yield from _corners(region, lowest, [*self._free[first:], *self._free[:first]])
         base = valid[0].size
         for name in self._whole:
             multiple = sides[name]["multiple"] or 1
@@ -241,13 +193,10 @@ class Prober:
                 sign = 1 if int(base[name]) < sides[name]["most"] else -1
                 yield base | {name: int(base[name]) + sign * (multiple // prime)}
         numbers = [number for launch in region["launches"] for number in numbers_of(launch)]
-        for factor in (
-            f for number in numbers if isinstance(number, dict) for f in number["factors"]
-        ):
+        formulas = [number for number in numbers if isinstance(number, dict)]
+        for factor in (factor for formula in formulas for factor in formula["factors"]):
             # A product moves in the smallest steps where its other dimensions are smallest.
-            others = {
-                name: sides[name]["least"] or sides[name]["multiple"] for name in factor["term"]
-            }
+            others = {n: sides[n]["least"] or sides[n]["multiple"] for n in factor["term"]}
             yield from _steps(factor, base | others, sides[factor["term"][0]])
 
     def _edges(
@@ -295,12 +244,18 @@ class Prober:
     def _key(self, size: Size) -> tuple[object, ...]:
         return tuple(size[name] for name in self._free)
 
-    def _scaled(self, size: Size, factor: int) -> Size:
-        sides = {name: int(size[name]) for name in self._whole}
-        return size | {n: max(v, min(v * factor, _LONGEST_SIDE)) for n, v in sides.items()}
 
-    def _volume(self, size: Size) -> int:
-        return math.prod(max(1, abs(int(size[name]))) for name in self._whole)
+def _corners(region: Region, lowest: Size, order: Sequence[str]) -> Iterator[Size]:
+    """Raise one dimension after another as far as the region's upper bounds allow."""
+    sides = {side["term"][0]: side for side in region["conditions"][: len(order)]}
+    size = lowest | {name: side["least"] or side["multiple"] for name, side in sides.items()}
+    for name in order:
+        most, multiple = sides[name]["most"], sides[name]["multiple"]
+        for condition in (c for c in region["conditions"][len(order) :] if name in c["term"]):
+            others = product(condition["term"], size | {name: 1})
+            most = min(most, condition["most"] // max(1, others))
+        size = size | {name: most - most % multiple if multiple else most}
+        yield size
 
 
 def _steps(factor: Factor, base: Size, side: Condition) -> Iterator[Size]:

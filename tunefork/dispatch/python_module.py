@@ -56,7 +56,7 @@ def triton_config(**size):
     options = {name: kwargs.pop(name) for name in {options!r} if name in kwargs}
     return {"kwargs": kwargs, **options}
 '''
-TRITON_OPTIONS = "num_warps", "num_stages", "num_ctas", "maxnreg"
+LAUNCH_OPTIONS = "num_warps", "num_stages", "num_ctas", "maxnreg"
 """The parameters that are arguments of `triton.Config`, rather than of the kernel."""
 UNSET = "unset"
 """The value of a parameter that one `triton.Config` of a list lacks."""
@@ -66,11 +66,11 @@ def encode(table: Table) -> bytes:
     notes = [f"# {note!a}" for note in table["notes"]]
     names = {n for each in table["devices"] for e in each["entries"] for n in e["parameters"]}
     triton = _TRITON_INTERFACE.replace("{unset!r}", repr(UNSET))
-    triton = triton.replace("{options!r}", repr(TRITON_OPTIONS))
+    triton = triton.replace("{options!r}", repr(LAUNCH_OPTIONS))
     parts = [
         "\n".join([_HEAD, *notes]),
         _INTERFACE,
-        triton if not names.isdisjoint(TRITON_OPTIONS) else "",
+        triton if not names.isdisjoint(LAUNCH_OPTIONS) else "",
         *_definitions(rule),
         *_definitions(lookup),
         f"TABLE = {_literal(table, 0)}",

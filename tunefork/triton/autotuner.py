@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from triton.runtime.autotuner import Autotuner
 
-from tunefork.triton.configs import LAUNCH_OPTIONS, Configs
+from tunefork.dispatch.python_module import LAUNCH_OPTIONS
+from tunefork.triton.configs import Configs
 from tunefork.triton.options import Options
 from tunefork.triton.tuning import RESULTS, tune_key
 from tunefork.tuner.errors import InputError, unknown

@@ -8,15 +8,13 @@ from typing import Any
 
 import triton
 
+from tunefork.dispatch.python_module import LAUNCH_OPTIONS, UNSET
 from tunefork.triton.source import code_digest, value_text
 from tunefork.tuner.callables import identify
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Config, ParameterValue, Value
 from tunefork.tuner.space.space import Space
 from tunefork.tuner.space.values import parameter_value
-
-LAUNCH_OPTIONS = "num_warps", "num_stages", "num_ctas", "maxnreg"
-_UNSET = "unset"
 
 
 class Configs:
@@ -40,7 +38,7 @@ class Configs:
         names = dict.fromkeys(name for row in rows for name in row)
         distinct: dict[tuple[ParameterValue, ...], Any] = {}
         for row, config in zip(rows, configs, strict=True):
-            distinct.setdefault(tuple(row.get(name, _UNSET) for name in names), config)
+            distinct.setdefault(tuple(row.get(name, UNSET) for name in names), config)
         space = Space.from_configurations(dict(zip(names, row, strict=True)) for row in distinct)
         return cls(space, list(distinct.values()))
 
