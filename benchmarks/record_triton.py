@@ -2,6 +2,7 @@
 
 export TRITON_CACHE_DIR=$(mktemp -d)    # empty, so that the build times are real
 python -m benchmarks.record_triton build FOLDER & python -m benchmarks.record_triton measure FOLDER
+python -m benchmarks.record_triton summary FOLDER
 
 `build` compiles each kernel's space once, and `measure` times one kernel while the next is built.
 """
@@ -20,6 +21,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import typer
@@ -50,7 +52,7 @@ def planner_for(case: Case, arguments: Mapping[str, Any], grid: Any) -> LaunchPl
 
 
 def build_all(name: str, case: Case) -> Result:
-    """Each configuration's build: its time, and how it failed. An ok one costs that time."""
+    """Each configuration's build: its time, and how it failed."""
     planner, lock = planner_for(case, *case.launch(**case.sizes[0])), threading.Lock()
     fixed = {each: case.space.parameters[each][0] for each in case.run_time}
     distinct = [config for config in case.space if fixed.items() <= config.items()]
@@ -173,6 +175,21 @@ def measure(folder: Path, smoke: bool = False, isolate: bool = False) -> None:
         for size in case.sizes:
             if not (path := recording_path(folder, name, size)).exists():
                 record(case, size, tunefork.load(builds), isolate).save(path)
+
+
+@app.command()
+def summary(folder: Path) -> None:
+    """A line of figures for each recording."""
+    for path in sorted(folder.glob("*.json.gz")):
+        result = tunefork.load(path)
+        costs, builds = result.recording.costs, result.recording.compile_seconds
+        failed, best = np.isinf(costs), costs.min()
+        print(
+            f"{path.name}: {len(costs):,} configurations; {failed.mean():.1%} fail, in "
+            f"{builds[failed].sum() / builds.sum():.0%} of the compile time; "
+            f"{np.mean(costs <= 1.05 * best):.1%} within 5% of the best, {best:.4f} ms, which has "
+            f"{float(result.details['pytorch_ms']) / best:.2f} of PyTorch's speed"
+        )
 
 
 if __name__ == "__main__":
