@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -11,7 +10,6 @@ from tunefork.session import Request, Session
 from tunefork.strategy import Strategy
 from tunefork.targets import Placement, Target, by_name, open_backend, place
 from tunefork.tuner.errors import InputError, TuningError, require_count
-from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.measure.kernel_job import KernelJob
 from tunefork.tuner.measure.pipeline import MeasurementPipeline, MeasurementWithOutputs
 from tunefork.tuner.measure.retiming import Final
@@ -26,7 +24,7 @@ from tunefork.tuner.search.loop import StopReason
 from tunefork.tuner.search.objective import Objective
 from tunefork.tuner.search.protocols import Searcher
 from tunefork.tuner.workers.observers import Observer
-from tunefork.tuner.workload import Workload, stored_size, target_at
+from tunefork.tuner.workload import Workload
 
 Several = Sequence[Target] | Mapping[str, Target] | Workload
 SeveralDevices = list[Any] | tuple[Any, ...] | range | Literal["all", "ray"]
@@ -173,9 +171,11 @@ def tune(
     cannot go on, a `TuningError` says why and holds the measurements in its `result`.
 
     Args:
-        target: A `Problem`, a `Function`, or a `Result` to replay; or a list or dict of those.
+        target: A `Problem`, a `Function`, or a `Result` to replay; a list or dict of those; or
+            a `Workload`, whose sizes are searched together.
         searcher: A name, such as "pso" or "pso:swarm_size=16+mlp", or a `Searcher`.
         budget: How many distinct configurations to try for each target, failed ones included.
+            For a workload, this and the next two are for all its sizes together.
         fraction: The same, as a share of the space.
         seconds: How long to search; on a recording, in recorded time.
         seed: Fixes the search. If there is none, one is drawn and kept in the result.
@@ -202,7 +202,7 @@ def tune(
         store: Keep each problem's winner in the parameter database, and evict those that fail.
 
     Returns:
-        A `Result`; or `Results`, by name, for several targets or several kinds of device.
+        A `Result`; or `Results`, by name, for several targets, sizes or kinds of device.
     """
     require_count("seed", seed, minimum=0)
     require_count("batch", batch)
@@ -241,7 +241,7 @@ def tune(
         progress=progress,
     )
     if isinstance(target, Workload):
-        return _tune_workload(target, device, request, store)
+        return _tune_workload(target, request, device, previous, store)
     named = {target.name: target} if isinstance(target, Target) else by_name(target)
     if store:
         from tunefork.database.winners import record_start  # slow to import
@@ -259,21 +259,23 @@ def tune(
     return session.result
 
 
-def _tune_workload(workload: Workload, device: object, request: Request, store: bool) -> Results:
-    done: dict[str, Result] = {}
-    count, sizes = request.budget.count, len(workload.sizes)
-    for number, (size, weight) in enumerate(zip(workload.sizes, workload.weights, strict=True)):
-        target, stored = target_at(workload, size), stored_size(size)
-        name = f"{target.name} at {describe_config(stored)}"
-        placement = place({name: target}, device, request.settings)[0]
-        share = count and max(1, (count + number) // sizes)
-        budget = replace(request.budget, count=share)
-        session = _open_session(placement, replace(request, budget=budget), None)
-        session.result = replace(session.result, size=stored, weight=weight)
-        _run_session(session, placement, store)
-        done[name] = session.result
-    _require_winner(results := Results(done, workload), session.result)
+def _tune_workload(
+    workload: Workload,
+    request: Request,
+    device: object,
+    previous: Result | Results | None,
+    store: bool,
+) -> Results:
+    from tunefork.workload.run import WorkloadRun  # which few runs need
+
+    run = WorkloadRun(workload, request, device, _by_name(previous), _store if store else None)
+    results = run.run()
+    _require_winner(results, list(results.values())[-1])
     return results
+
+
+def _by_name(previous: Result | Results | None) -> Mapping[str, Result]:
+    return {previous.name: previous} if isinstance(previous, Result) else previous or {}
 
 
 class _ResultsByDevice(Results):
@@ -296,7 +298,7 @@ def _tune_each(
     store: bool,
     results_type: type[Results],
 ) -> Results:
-    earlier = {previous.name: previous} if isinstance(previous, Result) else previous or {}
+    earlier = _by_name(previous)
     if earlier and results_type is not Results and not any(p.name in earlier for p in placements):
         raise InputError(
             f"previous has no result named like {placements[0].name!r}; to continue from one kind "

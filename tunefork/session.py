@@ -62,7 +62,7 @@ class Session:
         backend: Backend,
         request: Request,
         previous: Result | None = None,
-        warn: Callable[[str], None] = partial(logger.warning, "%s"),
+        warn: Callable[[str], None] = logger.warning,
     ) -> None:
         self._backend, self._request, self._warn = backend, request, warn
         self.progress: Progress | None = None

@@ -1,6 +1,8 @@
 """Runs a searcher and then, optionally, a model's predictions, splitting the budget."""
 
 import logging
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +20,7 @@ from tunefork.searchers.full import Full
 from tunefork.searchers.registry import SEARCHERS, as_searcher
 from tunefork.tuner.errors import InputError, require_count
 from tunefork.tuner.results.model_report import ModelReport, Predicted
+from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.budget import DEFAULT_COUNT, Budget
 from tunefork.tuner.search.loop import Loop, StopReason
 from tunefork.tuner.search.plugins import Spec, instance_of
@@ -77,6 +80,28 @@ class Strategy:
         if top is not None and self._prediction is None:
             raise InputError("top counts a model's predictions, so it needs a model, such as 'mlp'")
         self._top = top
+
+    @property
+    def name(self) -> str:
+        """Its `label` where the budget does not cover the space."""
+        return self.label(Budget(1), space_size=2)
+
+    @property
+    def is_default(self) -> bool:
+        """Whether it is the default searcher, with no settings and no model."""
+        return self.name == DEFAULT_SEARCHER
+
+    @property
+    def is_exhaustive(self) -> bool:
+        """Whether it measures every configuration when no budget is given."""
+        return isinstance(instance_of(self._searcher), Full)
+
+    def with_priors(self, results: Sequence[Result]) -> "Strategy":
+        """A copy whose searcher starts from these results too, if it is one that can."""
+        other, searcher = copy(self), instance_of(self._searcher)
+        if results and isinstance(searcher, Bayes):
+            other._searcher = searcher.with_priors(results)
+        return other
 
     def label(self, budget: Budget, space_size: int) -> str:
         """The name to show and store, such as `pso+mlp`."""
@@ -153,7 +178,7 @@ class Strategy:
 
     def _split(self, budget: Budget, space_size: int) -> tuple[int, int]:
         """How many configurations the searcher gets, and how many the model."""
-        exhaustive = budget.unset and isinstance(instance_of(self._searcher), Full)
+        exhaustive = budget.unset and self.is_exhaustive
         count = budget.configurations(space_size, space_size if exhaustive else DEFAULT_COUNT)
         if self._prediction is None:
             return count, 0

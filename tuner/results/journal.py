@@ -15,7 +15,7 @@ from typing import Protocol
 from tunefork.tuner.callables import doubt
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError, TuningError
-from tunefork.tuner.expressions.formula import Config
+from tunefork.tuner.expressions.formula import Config, Value
 from tunefork.tuner.results.formats import journal_records as records
 from tunefork.tuner.results.formats.loading import MAX_BYTES
 from tunefork.tuner.results.formats.result_file import (
@@ -31,6 +31,8 @@ from tunefork.tuner.space.space import Space
 
 logger = logging.getLogger(__name__)
 
+WORKLOAD_KEY = "workload"
+"""In a result's `details`: a digest of what a workload's schedule depends on, such as its sizes."""
 _SYNC_SECONDS = 1.0
 
 
@@ -45,8 +47,8 @@ class Journal:
 class JournalFile:
     """An append-only file, written in whole lines under a file lock."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises for an unknown user)
         self._synced = time.monotonic()
         self._known_bytes = 0
 
@@ -121,8 +123,7 @@ class JournalWriter:
         conditions: Mapping[str, str],
         timeout: float | None,
     ) -> None:
-        path = os.path.expanduser(journal.path)  # noqa: PTH111 (Path raises for an unknown user)
-        self._file = JournalFile(Path(path))
+        self._file = JournalFile(journal.path)
         self._backend, self._id = backend, secrets.token_hex(4)
         self._reader = records.Reader(self._id, timeout)
         self._conditions = dict(conditions)
@@ -195,11 +196,15 @@ class JournalWriter:
 
     def earlier_start(self, searcher: str, seed: int | None) -> records.Start | None:
         """The latest run that this one repeats, whose seed and batch it should take."""
-        for start in (run.start for run in reversed(self._earlier)):
-            undamaged = start.seed >= 0 and 1 <= start.batch < 2**31
-            if undamaged and start.searcher == searcher and seed in (None, start.seed):
-                return start
-        return None
+        return _latest_start(self._earlier, searcher, seed)
+
+    def continued(self, result: Result) -> list[int]:
+        """What a size's search measured under other schedules, and so cannot replay."""
+        runs = [run for run in self._earlier if _latest_start([run], result.searcher, result.seed)]
+        while runs and runs[-1].start.details.get(WORKLOAD_KEY) == result.details[WORKLOAD_KEY]:
+            runs.pop()
+        configs = [record.measurement.config for run in runs for record in run.measured]
+        return [i for i in self._backend.space.indices(configs).tolist() if i in self.recalled]
 
     def start(self, result: Result) -> None:
         assert result.seed is not None
@@ -301,3 +306,22 @@ class JournalWriter:
             f"The timings of {self._backend.name} in {self._file.path} are kept but not reused, "
             f"because these have changed: {cause}."
         ]
+
+
+def latest_workload_start(
+    journal: Journal, sizes: Sequence[Mapping[str, Value]], searcher: str, seed: int | None
+) -> records.Start | None:
+    """Like `earlier_start`, for a workload that may have gained sizes."""
+    runs = [] if journal.fresh else JournalFile(journal.path).read()
+    ours = [run for run in runs if WORKLOAD_KEY in run.start.details and run.start.size in sizes]
+    return _latest_start(ours, searcher, seed)
+
+
+def _latest_start(
+    runs: Sequence[records.Run], searcher: str, seed: int | None
+) -> records.Start | None:
+    for start in (run.start for run in reversed(runs)):
+        undamaged = start.seed >= 0 and 1 <= start.batch < 2**31
+        if undamaged and start.searcher == searcher and seed in (None, start.seed):
+            return start
+    return None

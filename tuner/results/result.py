@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tunefork.tuner.errors import TuningError
+from tunefork.tuner.errors import InputError, TuningError, unknown
 from tunefork.tuner.expressions.formula import Config, ParameterValue, Value, describe_config
 from tunefork.tuner.results import pareto
 from tunefork.tuner.results.formats import result_file, table
@@ -24,7 +24,7 @@ from tunefork.tuner.results.recording import Recording
 from tunefork.tuner.results.statistics import FEWEST_SAMPLES, clearly_slower, median_interval
 from tunefork.tuner.results.time_spent import TimeSpent
 from tunefork.tuner.space.space import Space
-from tunefork.tuner.workload import Workload
+from tunefork.tuner.workload import Workload, stored_size
 
 if TYPE_CHECKING:
     import pandas
@@ -221,6 +221,28 @@ class Result:
         space = self.space if len(indices) == len(self.space) else self.space.subset(indices[order])
         return Recording.of(self.name, self.device, space, measurements)
 
+    def by_size(self, *names: str) -> Workload:
+        """This recording as a workload, in which the parameters `names` are the size."""
+        if not names:
+            raise InputError(
+                "by_size takes the parameters that hold the size, as by_size('m', 'n')"
+            )
+        for name in names:
+            if name not in self.space.parameters:
+                raise InputError(unknown("parameter", name, self.space.parameters))
+        groups = defaultdict(list)
+        for m in self.outcomes():
+            config = {name: value for name, value in m.config.items() if name not in names}
+            groups[tuple(m.config[name] for name in names)].append(replace(m, config=config))
+        values = {name: each for name, each in self.space.parameters.items() if name not in names}
+        inherited = {name: getattr(self, name) for name in ("device", "verified", "objective")}
+        listed, recordings = [self.space.parameters[name] for name in names], []
+        for key in sorted(groups, key=lambda key: list(map(tuple.index, listed, key))):
+            space = Space.from_configurations([m.config for m in groups[key]], values)
+            size = stored_size(dict(zip(names, key, strict=True)))
+            recordings.append(Result(self.name, space, groups[key], size=size, **inherited))
+        return _workload_of(recordings)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write this result for `load` to read; gzipped if the name ends in `.gz`."""
         save_results([self], path)
@@ -318,6 +340,12 @@ class Results(Mapping[str, Result]):
 
         return dispatch_of(self.values(), keep, self.workload, make)
 
+    def by_size(self) -> Workload:
+        """These recordings, one for each size, as a workload to replay."""
+        if unsized := [name for name, result in self.items() if not result.size]:
+            raise InputError(f"{unsized[0]} has no size; for a column of sizes, use Result.by_size")
+        return _workload_of(list(self.values()))
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write all the results to one file; `load(path, name)` reads one of them."""
         save_results(self.values(), path)
@@ -328,6 +356,15 @@ class Results(Mapping[str, Result]):
         from tunefork.tuner.results.formats.loading import load_all
 
         return Results({result.name: result for result in load_all(path)})
+
+
+def _workload_of(recordings: Sequence[Result]) -> Workload:
+    def make(**size: Value) -> Result:
+        if recording := next((each for each in recordings if each.size == size), None):
+            return recording
+        raise InputError("there is no recording of this size")
+
+    return Workload(make, [each.size for each in recordings], [each.weight for each in recordings])
 
 
 def save_results(results: Iterable[Result], path: str | PathLike[str]) -> None:

@@ -85,6 +85,9 @@ class Loop:
         """Seconds since the start, counting those that a recording represents."""
         return time.perf_counter() - self._started + self._backend.simulated_seconds
 
+    def restart_clock(self) -> None:
+        self._started += self.clock()
+
     def measured(self) -> dict[int, Measurement]:
         """The measurements of what was proposed, in that order."""
         return {
@@ -103,12 +106,20 @@ class Loop:
 
     def measure(self, indices: Iterable[int], until: float | None = None) -> None:
         """Measure these configurations, with no searcher."""
-        indices = list(indices)
+        self.propose(indices := list(indices))
+        self.wait_for(indices, until)
+
+    def propose(self, indices: Sequence[int]) -> None:
+        """Start measuring these configurations, without waiting for them."""
         new = [index for index in dict.fromkeys(indices) if index not in self.proposed]
         self.proposed.update((index, n) for n, index in enumerate(new, len(self.proposed)))
         self._queue(new)
-        if self._first_measured([indices], until) is None:
+
+    def wait_for(self, indices: list[int], until: float | None = None) -> bool:
+        """Returns whether they were all measured. If not, what is unmeasured is withdrawn."""
+        if not (measured := self._first_measured([indices], until) is not None):
             self._drop_unmeasured()
+        return measured
 
     def search(self, searcher: Searcher, budget: int, until: float | None = None) -> StopReason:
         """Let `searcher` add up to `budget` configurations, or run `until` that `clock` time."""
@@ -141,6 +152,16 @@ class Loop:
         self._backlog.clear()
         while self._running and not self.halted and self._collect(0):
             pass
+
+    @property
+    def has_running(self) -> bool:
+        return bool(self._running)
+
+    def abandon_running(self) -> None:
+        """Forget what was submitted and has not finished, since the backend has dropped it."""
+        self._running.clear()
+        self._predicted = {index: m for index, m in self._predicted.items() if m}
+        self._drop_unmeasured()
 
     def _ask_and_tell(self, search: AskTell, until: float | None) -> StopReason | None:
         in_order = not search.tells_seconds

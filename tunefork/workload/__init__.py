@@ -1,0 +1,1 @@
+"""Tuning all the sizes of a `Workload` in one search."""
