@@ -68,7 +68,9 @@ def main(
     settings: dict[str, Any] = {"budget": budget, "batch": batch, "searcher": searcher}
     print(f"{path.name}: {len(sizes)} sizes, {budget} measurements, batch {batch}, {seeds} seeds")
     runs = {
-        "together": [list(tunefork.tune(workload, seed=s, **settings).values()) for s in range(seeds)]
+        "together": [
+            list(tunefork.tune(workload, seed=s, **settings).values()) for s in range(seeds)
+        ]
     }
     if separately:
         each = round(budget / len(sizes))

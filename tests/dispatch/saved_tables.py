@@ -23,7 +23,8 @@ static void report(int found, const table_choice* choice) {
     static const char* names[] = {NAMES};
     static char text[1 << 16];
     printf("[%d,[", found);
-    for (size_t n = 0; n < sizeof names / sizeof *names; n++) print(table_parameter(choice, names[n]));
+    for (size_t n = 0; n < sizeof names / sizeof *names; n++)
+        print(table_parameter(choice, names[n]));
     printf("0]");
     for (int l = 0; l < choice->launches; l++) {
         table_sizes sizes = table_launch(choice, l);
@@ -34,7 +35,8 @@ static void report(int found, const table_choice* choice) {
         }
         printf("%zu", sizes.local_bytes);
         for (unsigned d = 0; d < sizes.dimensions; d++)
-            printf(",[%zu,%zu]", sizes.global_size[d], sizes.has_local_size ? sizes.local_size[d] : 0);
+            printf(",[%zu,%zu]", sizes.global_size[d],
+                   sizes.has_local_size ? sizes.local_size[d] : 0);
         printf("]");
     }
     puts("]");

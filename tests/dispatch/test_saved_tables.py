@@ -41,7 +41,8 @@ def require_planned(make, sizes, configs, launches):
     """Each answer is in its size's space, and has the launches that tunefork would make."""
     for size, config, found in zip(sizes, configs, launches, strict=True):
         if config:
-            assert config in (problem := make(**size)).space
+            problem = make(**size)
+            assert config in problem.space
             plan = planner_for(problem).plan(config)
             for step, launch in zip(plan, found, strict=True):
                 local = sum(o.nbytes for o in step.operands if isinstance(o, LocalBytes))

@@ -1,5 +1,6 @@
 """What the commands share: the output consoles, options, and loading a result."""
 
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,9 +10,14 @@ import typer
 from rich.console import Console
 
 from tunefork.progress import standard_error
+from tunefork.tuner.errors import InputError
 
 if TYPE_CHECKING:
-    from tunefork.tuner.results.result import Result
+    from matplotlib.figure import Figure
+
+    from tunefork.tuner.results.result import Result, Results
+
+_BAR_WIDTH = 30
 
 # Names come from users' files, so square brackets and colons in them are never markup.
 results = Console(markup=False, emoji=False, highlight=False)
@@ -37,14 +43,35 @@ def print_json(value: object) -> None:
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
-def pick_result(file: Path, name: str | None, parameters: str | None) -> "Result":
-    """Load the named result of a file. With no name, load the last and mention the others."""
+def bar(fraction: float) -> str:
+    block = "#" if results.options.ascii_only else "█"
+    return block * max(round(fraction * _BAR_WIDTH), fraction > 0)
+
+
+def save_image(figure: "Figure", path: Path) -> None:
+    """For `--plot`, in the format that the name's suffix says."""
+    from tunefork.tuner.results.formats.result_file import write_atomically
+
+    if (kind := path.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
+        raise InputError(f"--plot {path} must end in .png, .svg or .pdf")
+    figure.savefig(image := io.BytesIO(), format=kind, dpi=200)
+    write_atomically(path, image.getvalue())
+
+
+def load_results(file: Path, name: str | None, parameters: str | None) -> "Results":
+    """All the results of a file, the latest last; or only the named one."""
     from tunefork.tuner.results.formats.loading import load, load_all
+    from tunefork.tuner.results.result import Results
 
     names = split_names(parameters)
-    *earlier, result = (
-        load_all(file, names) if name is None else [load(file, name, parameters=names)]
-    )
-    if others := sorted({other.name for other in earlier} - {result.name}):
-        messages.print(f"Using {result.name}; select another with --name: {', '.join(others)}.")
-    return result
+    loaded = load_all(file, names) if name is None else [load(file, name, parameters=names)]
+    last = loaded[-1]
+    return Results({r.name: r for r in loaded if r.name != last.name} | {last.name: last})
+
+
+def last_result(loaded: "Results") -> "Result":
+    """It mentions the others."""
+    *others, name = loaded
+    if others:
+        messages.print(f"Using {name}; select another with --name: {', '.join(sorted(others))}.")
+    return loaded[name]

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tunefork.cli.common import ParameterNames, messages, pick_result
+from tunefork.cli.common import ParameterNames, last_result, load_results, messages
 from tunefork.tuner.errors import InputError
 
 if TYPE_CHECKING:
-    from tunefork.tuner.results.result import Result
+    from tunefork.tuner.results.result import Result, Results
 
 
 class Format(StrEnum):
@@ -18,6 +18,7 @@ class Format(StrEnum):
     KERNEL_TUNER = "kernel-tuner"
     CSV = "csv"
     CLBLAST = "clblast"
+    DISPATCH = "dispatch"
 
 
 def export(
@@ -29,21 +30,42 @@ def export(
         ),
     ],
     format: Annotated[
-        Format | None, typer.Option(help="By default csv if OUT ends in .csv, and otherwise t4.")
+        Format | None,
+        typer.Option(
+            help="By default csv for .csv; dispatch for .h and .py, or with --keep; otherwise t4."
+        ),
     ] = None,
     name: Annotated[
         str | None, typer.Option(help="Which problem, if there are several; by default the last.")
     ] = None,
     parameters: ParameterNames = None,
+    keep: Annotated[
+        int | None, typer.Option(min=1, help="The most configurations in a dispatch table.")
+    ] = None,
+    problem: Annotated[
+        Path | None,
+        typer.Option(help="The Python file of the Workload, for a dispatch table's launch sizes."),
+    ] = None,
 ) -> None:
-    """Write measurements in another tool's format, or as CSV."""
+    """Write measurements in another tool's format, as CSV, or as a dispatch table."""
     from tunefork.tuner.results.formats import csv, kernel_tuner, result_file, t4
 
-    result = pick_result(file, name, parameters)
+    if out.exists() and any(
+        each and each.exists() and out.samefile(each) for each in (file, problem)
+    ):
+        raise InputError(f"{out} is the file being exported; choose another name")
+    for_table = keep is not None or problem is not None
+    if format is None and (for_table or out.suffix.lower() in (".h", ".hpp", ".py")):
+        format = Format.DISPATCH
+    if for_table and format != Format.DISPATCH:
+        raise InputError(f"--keep and --problem are for a dispatch table, not for {format}")
+    loaded = load_results(file, name, parameters)
+    if format == Format.DISPATCH:
+        _export_dispatch(loaded, out, keep, problem)
+        return
+    result = last_result(loaded)
     if not result.measurements:
         raise InputError(f"{file}: {result.name} has no measurements to export")
-    if out.exists() and out.samefile(file):
-        raise InputError(f"{out} is the file being exported; choose another name")
     if format == Format.CLBLAST:
         _export_clblast(result, file, out)
         return
@@ -63,6 +85,19 @@ def export(
     )
     if format == Format.KERNEL_TUNER and out.suffix != ".json":
         messages.print("Kernel Tuner opens only plain files named *.json.", style="yellow")
+
+
+def _export_dispatch(loaded: "Results", out: Path, keep: int | None, problem: Path | None) -> None:
+    from tunefork import Results
+    from tunefork.problem_files.python_file import users_code, workload_in
+
+    with users_code():
+        workload = workload_in(problem) if problem else None
+        dispatch = Results(loaded, workload).dispatch(
+            keep, make=workload.make if workload else None
+        )
+        dispatch.save(out)
+        messages.print(f"Wrote {out}: {dispatch}.", soft_wrap=True)
 
 
 def _export_clblast(result: "Result", file: Path, out: Path) -> None:

@@ -1,6 +1,5 @@
 """Plots of a Pareto front, as text and as an image: the first objective against each other one."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tunefork.tuner.errors import InputError
-from tunefork.tuner.results.formats.result_file import write_atomically
+from tunefork.cli.common import save_image
 from tunefork.tuner.results.measurement import Measurement
 from tunefork.tuner.results.pareto import Points
 from tunefork.tuner.results.result import Result
@@ -99,8 +97,6 @@ class FrontPlot:
 
         x, *others = self._axes
         figure = PaperFigure(figsize=(4.5 * len(others), 3.5), layout="constrained")
-        if (kind := path.suffix.lower()[1:]) not in ("png", "svg", "pdf"):
-            raise InputError(f"--plot {path} must end in .png, .svg or .pdf")
         with mpl.rc_context({"text.parse_math": False}):
             for number, y in enumerate(others, start=1):
                 panel = figure.add_subplot(1, len(others), number, xlabel=x.name, ylabel=y.name)
@@ -123,8 +119,7 @@ class FrontPlot:
                     panel.step(*self._front.T, where="post", color="#4477AA", linewidth=0.8)
                 panel.legend(loc="upper right")
             figure.suptitle(self._title)
-            figure.savefig(image := io.BytesIO(), format=kind, dpi=200)
-        write_atomically(path, image.getvalue())
+            save_image(figure, path)
 
 
 def _points(measurements: Sequence[Measurement], objectives: int) -> Points:

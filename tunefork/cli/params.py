@@ -202,7 +202,10 @@ def export(
     if file.resolve() == storage.location().resolve():
         raise InputError(f"{file} is the database itself; choose another name")
     if file.suffix in (".h", ".gz"):
-        raise InputError("export writes plain JSON; `params show --format header` makes a header")
+        raise InputError(
+            "export writes plain JSON; `params show --format header` makes a header, "
+            "and `tunefork export` one for many sizes"
+        )
     entries = filter_entries(
         storage.salvage() if salvage else storage.entries(), kernel, precision, device
     )

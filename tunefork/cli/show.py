@@ -12,15 +12,24 @@ import typer
 from rich import box
 from rich.table import Table
 
-from tunefork.cli.common import AsJson, ParameterNames, messages, pick_result, print_json, results
+from tunefork.cli.common import (
+    AsJson,
+    ParameterNames,
+    bar,
+    last_result,
+    load_results,
+    messages,
+    print_json,
+    results,
+)
 from tunefork.tuner.errors import InputError
 
 if TYPE_CHECKING:
+    from tunefork.cli.sizes_plot import SizesPlot
     from tunefork.result_analysis import Explanation, Improvement, Influence, Spread
     from tunefork.tuner.expressions.formula import ParameterValue
-    from tunefork.tuner.results.result import Result
+    from tunefork.tuner.results.result import Result, Results
 
-_BAR_WIDTH = 30
 _STEPS_SHOWN = 10
 
 _MAX_VALUES_SHOWN = 40
@@ -36,17 +45,20 @@ def show(
     as_json: AsJson = False,
     top: Annotated[int, typer.Option(min=1, help="How many configurations to list.")] = 10,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw the Pareto front to this .png, .svg or .pdf file.")
+        Path | None,
+        typer.Option(help="Draw the Pareto front, or the sizes, to this .png, .svg or .pdf file."),
     ] = None,
     parameters: ParameterNames = None,
 ) -> None:
     """Explain a run, a recording or a T1 file.
 
     For measurements, it shows the best configurations, the spread of times, and which parameters
-    matter. For a T1 problem file, it shows the space, which does not need the kernel.
+    matter. For several sizes of one kernel, it shows what wins where. For a T1 problem file, it
+    shows the space, which does not need the kernel.
     """
     from tunefork.cli.front_plot import FrontPlot
     from tunefork.cli.report import print_result, summary
+    from tunefork.cli.sizes_plot import SizesPlot
     from tunefork.problem_files.t1.parsing import is_t1
     from tunefork.result_analysis import explain
 
@@ -61,7 +73,11 @@ def show(
             raise InputError("--plot draws measurements, and a T1 file has none")
         _show_t1(file, as_json)
         return
-    result = pick_result(file, name, parameters)
+    loaded = load_results(file, name, parameters)
+    if sizes := SizesPlot.all_of(loaded):
+        _show_sizes(loaded, sizes, plot, as_json, top)
+        return
+    result = last_result(loaded)
     explanation = explain(result) if result.ranking else None
     front = FrontPlot(result) if result.objectives and result.ranking else None
     if plot:
@@ -80,6 +96,27 @@ def show(
         results.print(line, soft_wrap=True)
     if explanation:
         _print_explanation(result, explanation)
+
+
+def _show_sizes(
+    loaded: Results, sizes: list[SizesPlot], plot: Path | None, as_json: bool, top: int
+) -> None:
+    from tunefork.cli.report import summary
+    from tunefork.result_analysis import explain
+
+    if plot:
+        sizes[0].save(sizes, plot)
+        messages.print(f"Drew the sizes to {plot}.", style="dim", soft_wrap=True)
+    *_, last = loaded.values()
+    if as_json:
+        explanation = explain(last) if last.ranking else None
+        by_device = [each.summary() for each in sizes]
+        print_json(summary(last, top) | {"explanation": explanation, "by_size": by_device})
+        return
+    for each in sizes:
+        each.print()
+        results.print()
+    messages.print(f"For one size, add --name, as in --name {last.name!r}.", soft_wrap=True)
 
 
 def _print_explanation(result: Result, explanation: Explanation) -> None:
@@ -110,8 +147,8 @@ def _print_spread(spread: Spread, unit: str) -> None:
         results.print(f"Of {sum(counts):,} ok: {near} of the best")
     table = _table(f"from {unit}", "to", "count", last="")
     for bucket in spread.histogram:
-        bar = _bar(bucket.count / max(counts))
-        table.add_row(f"{bucket.low:.4g}", f"{bucket.high:.4g}", f"{bucket.count:,}", bar)
+        drawn = bar(bucket.count / max(counts))
+        table.add_row(f"{bucket.low:.4g}", f"{bucket.high:.4g}", f"{bucket.count:,}", drawn)
     results.print(table)
 
 
@@ -164,11 +201,6 @@ def _table(*right_aligned: str, last: str) -> Table:
         table.add_column(header, justify="right", overflow="fold")
     table.add_column(last, overflow="fold")
     return table
-
-
-def _bar(fraction: float) -> str:
-    block = "#" if results.options.ascii_only else "█"
-    return block * max(round(fraction * _BAR_WIDTH), fraction > 0)
 
 
 def _show_t1(path: Path, as_json: bool) -> None:

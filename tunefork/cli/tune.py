@@ -246,6 +246,7 @@ def _is_lack_of_winner(error: TuningError) -> bool:
 def _report(outcome: Result | Results, output: Path | None, as_json: bool) -> None:
     from tunefork import Results
     from tunefork.cli.report import print_result, summary
+    from tunefork.cli.sizes_plot import SizesPlot
 
     tuned = _as_list(outcome)
     with _saved_first(tuned, output):
@@ -256,8 +257,13 @@ def _report(outcome: Result | Results, output: Path | None, as_json: bool) -> No
         for result in tuned:
             print_result(result)
             results.print()
-        devices = [result.device for result in tuned if result.ranking]
-        if isinstance(outcome, Results) and len(devices) > 1 and len(set(devices)) == 1:
+        if not isinstance(outcome, Results):
+            return
+        for sizes in SizesPlot.all_of(outcome):
+            sizes.print()
+        # Times can be compared only at one size on one device.
+        places = [(r.device, frozenset(r.size.items())) for r in tuned if r.ranking]
+        if len(places) > 1 and len(set(places)) == 1:
             results.print(f"Best of all: {outcome.best_name}", style="bold")
 
 

@@ -1,7 +1,7 @@
 """`Dispatch`: a configuration for any size."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,6 +44,36 @@ class Choice:
     """None if no configuration is valid there."""
     share: float | None
     """Of the speed of that size's winner; None if the configuration was not measured there."""
+
+
+@dataclass(frozen=True)
+class Shares:
+    """A summary of the choices. `mean` and `worst` cover only the sizes that were measured."""
+
+    mean: float | None
+    worst: float | None
+    at_least: float
+    """The mean if the other sizes count as 0."""
+    unmeasured: int
+    unserved: int
+
+    @classmethod
+    def of(cls, choices: Sequence[Choice]) -> Self:
+        measured = [(c.share, c.weight) for c in choices if c.share is not None]
+        total = sum(share * weight for share, weight in measured)
+        unserved = sum(choice.config is None for choice in choices)
+        return cls(
+            mean=total / sum(weight for _, weight in measured) if measured else None,
+            worst=min((share for share, _ in measured), default=None),
+            at_least=total / sum(choice.weight for choice in choices),
+            unmeasured=len(choices) - len(measured) - unserved,
+            unserved=unserved,
+        )
+
+    @property
+    def gaps(self) -> str:
+        counts = {"not measured": self.unmeasured, "none valid": self.unserved}
+        return "; ".join(f"{gap} at {n} size{'s' * (n > 1)}" for gap, n in counts.items() if n)
 
 
 class Dispatch:
@@ -99,10 +129,8 @@ class Dispatch:
     @property
     def mean_share(self) -> float | None:
         """The weighted mean of the choices' shares; None unless all of them were measured."""
-        if any(choice.share is None for choice in self.choices):
-            return None
-        total = sum(choice.weight for choice in self.choices)
-        return sum(choice.weight * (choice.share or 0) for choice in self.choices) / total
+        shares = Shares.of(self.choices)
+        return None if shares.gaps else shares.mean
 
     @property
     def notes(self) -> list[str]:
@@ -131,21 +159,17 @@ class Dispatch:
                 logging.INFO if note.startswith(REACH) else logging.WARNING, "%s: %s", path, note
             )
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         used = len({config_key(c.config) for c in self.choices if c.config is not None})
-        measured = [choice for choice in self.choices if choice.share is not None]
         parts = [f"{used} configuration{'s' * (used != 1)} at {len(self.choices)} tuned sizes"]
-        if measured:
-            mean = sum(c.weight * (c.share or 0) for c in measured) / sum(
-                c.weight for c in measured
+        if (shares := Shares.of(self.choices)).mean is not None:
+            parts.append(
+                f"share of the best {shares.mean:.3f} on average and {shares.worst:.3f} at worst"
             )
-            worst = min(choice.share or 0 for choice in measured)
-            parts.append(f"share of the best {mean:.3f} on average and {worst:.3f} at worst")
-        if unserved := sum(choice.config is None for choice in self.choices):
-            parts.append(f"none valid at {unserved}")
-        if unmeasured := len(self.choices) - len(measured) - unserved:
-            parts.append(f"not measured at {unmeasured}")
-        return f"<Dispatch of {self._table['name']}: {'; '.join(parts)}>"
+        return "; ".join(filter(None, [*parts, shares.gaps]))
+
+    def __repr__(self) -> str:
+        return f"<Dispatch of {self._table['name']}: {self}>"
 
     @cached_property
     def _exported(self) -> Table:
@@ -209,12 +233,19 @@ def dispatch_of(
     dimensions_of(measured)
     if not any(result.ranking for result in measured):
         raise NoConfiguration("no configuration is ok at any size")
-    if make is not None or (workload is None and (make := built_in_make(measured))):
+    is_given = make is not None
+    make = make if is_given or workload else built_in_make(measured)
+    if make is not None:
         sizes = {describe_config(result.size): result.size for result in measured}
         workload = Workload(make, workload.sizes if workload else sizes.values())
     first = measured[0]
-    replayed = bool(workload and SizedTarget(workload, first.size, first.device).is_recording)
-    return Dispatch(build_table(measured, keep, workload, replayed), workload)
+    target = SizedTarget(workload, first.size, first.device) if workload else None
+    table = build_table(measured, keep, workload, replayed=bool(target and target.is_recording))
+    if target and is_given and target.plans_match(first) is False:
+        table["notes"].append(
+            "The source, options, space or launches are no longer those that were measured."
+        )
+    return Dispatch(table, workload)
 
 
 def _as_path(path: object) -> Path:

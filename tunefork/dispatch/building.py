@@ -29,7 +29,8 @@ _TYPES: dict[Kind, Callable[[Any], Value]] = {
 
 UNCHECKED = (
     "Without the function that made the problems, an untuned size is not checked against their "
-    "constraints or the device's limits, and there are no launch sizes."
+    "constraints or the device's limits, and there are no launch sizes. Give it as make= to "
+    "dispatch, or as --problem to `tunefork export`."
 )
 RESTRICTED = (
     "The space differs from size to size, so a configuration serves only sizes within the range "

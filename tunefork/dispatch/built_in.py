@@ -5,14 +5,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from tunefork.dispatch.targets import SizedTarget
 from tunefork.kernels.catalogue import VARIANTS, Variant
 from tunefork.kernels.family import Family
 from tunefork.kernels.operands import OperandGenerator
-from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
-from tunefork.tuner.measure.job import fingerprint_of
-from tunefork.tuner.problem.problem import Problem, planner_for
+from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.result import Result
+from tunefork.tuner.workload import Workload
 
 Make = Callable[..., Problem]
 
@@ -42,8 +42,6 @@ def _problem(family: Family, precision: str, /, **arguments: Any) -> Problem:
 
 def _made(make: Make, result: Result) -> bool:
     with suppress(InputError):
-        if (problem := make(**result.size)).space.parameters == result.space.parameters:
-            planner = planner_for(problem)
-            plans = (fingerprint_of(m.config, planner.plan(m.config)) for m in result.measurements)
-            return digest(sorted(plans)) == result.details.get("plans")
+        target = SizedTarget(Workload(make, [result.size]), result.size, result.device)
+        return bool(target.plans_match(result))
     return False

@@ -9,9 +9,11 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from tunefork.dispatch.table import Entry
+from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import DeviceError, InputError
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.measure.device_limits import require_launch_fits
+from tunefork.tuner.measure.job import fingerprint_of
 from tunefork.tuner.problem.planner import Planner, PreparedLaunch
 from tunefork.tuner.problem.problem import Problem, planner_for
 from tunefork.tuner.results.result import Result
@@ -53,6 +55,17 @@ class SizedTarget:
     def lacks_device(self) -> bool:
         """Whether it is a kernel whose device is not in this machine, so its limits are unknown."""
         return self._planner is not None and self._device is None
+
+    def plans_match(self, result: Result) -> bool | None:
+        """Whether it builds and launches what the result measured; None if that is not known."""
+        if self._planner and "plans" in result.details:
+            if self._target.space.parameters != result.space.parameters:
+                return False
+            with suppress(InputError):
+                configs = [measurement.config for measurement in result.measurements]
+                plans = sorted(fingerprint_of(c, self._planner.plan(c)) for c in configs)
+                return digest(plans) == result.details["plans"]
+        return None
 
     def contains(self, configs: Sequence[Config]) -> list[bool]:
         return [index >= 0 for index in self._target.space.indices(configs).tolist()]

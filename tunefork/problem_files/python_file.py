@@ -10,6 +10,7 @@ from types import FrameType, ModuleType
 
 from tunefork.targets import Target, by_name
 from tunefork.tuner.errors import InputError, TuningError
+from tunefork.tuner.workload import Workload
 
 _MODULE = "tunefork_problem_file"
 _MAX_FRAMES = 8
@@ -32,6 +33,13 @@ def problems_in(path: Path) -> Target | dict[str, Target]:
     raise InputError(
         f"{path}: `problem` must be a Problem, or a list or dict of them, not {problem!r:.60}"
     )
+
+
+def workload_in(path: Path) -> Workload:
+    """Run the file and return its `problem`, which must be a workload."""
+    if not isinstance(workload := vars(_run(path)).get("problem"), Workload):
+        raise InputError(f"{path} must set `problem = Workload(make, sizes)`")
+    return workload
 
 
 @contextmanager
