@@ -202,7 +202,8 @@ class Session:
         for note in self.result.notes:
             self._warn(note)
         seed = secrets.randbits(32) if request.seed is None else request.seed
-        batch = request.batch or default_batch(backend.concurrency, self._planned_count)
+        any_order = request.budget.seconds is not None and request.strategy.is_time_aware
+        batch = request.batch or default_batch(backend.concurrency, self._planned_count, any_order)
         self._update(seed=int(seed), batch=int(batch))
         recalled = {index: self._rescore(m) for index, m in self.previous.items()}
         if request.journal:

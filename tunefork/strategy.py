@@ -24,7 +24,7 @@ from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.budget import DEFAULT_COUNT, Budget
 from tunefork.tuner.search.loop import Loop, StopReason
 from tunefork.tuner.search.plugins import Spec, instance_of
-from tunefork.tuner.search.protocols import Searcher
+from tunefork.tuner.search.protocols import Searcher, TimeAwareSearcher
 
 logger = logging.getLogger(__name__)
 
@@ -110,6 +110,12 @@ class Strategy:
             return searcher
         model = MODELS.label(self._prediction.model)
         return model if budget.count == 0 else f"{searcher}+{model}"
+
+    @property
+    def is_time_aware(self) -> bool:
+        """Whether the searcher takes results in any order, when time is the budget."""
+        chosen = DEFAULT_SEARCHER if self._searcher is None else self._searcher
+        return isinstance(as_searcher(chosen), TimeAwareSearcher)
 
     def planned(self, budget: Budget, space_size: int) -> int:
         """How many configurations `run` will measure at most, predictions included."""

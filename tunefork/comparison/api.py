@@ -33,7 +33,7 @@ from tunefork.comparison.settings import (
     DEFAULT_BUDGET,
     DEFAULT_REPEATS,
     Settings,
-    choose_batch,
+    with_default_batch,
 )
 from tunefork.comparison.statistics import Difference, RankTest
 from tunefork.comparison.tables import registry as tables
@@ -113,8 +113,9 @@ def compare(
     )
     if limit.unset and cutoff is None:
         limit = DEFAULT_BUDGET
-    batch = choose_batch(batch, compilers, limit)
     settings = Settings(limit, repeats, seed, batch, noise, compilers, bool(overhead), cutoff)
+    if batch is DEFAULT_BATCH:
+        settings = with_default_batch(settings)
     execution = Execution(jobs, progress, timeout, journal)
     added = label_searchers(searchers)
     if not added:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 from tunefork.comparison.methodology import START, Methodology
@@ -39,9 +39,12 @@ class Settings:
     """Whether the searcher's own time counts as simulated time."""
     cutoff: float | None = None
     """The methodology's cut-off, which then sets each target's budget in place of `budget`."""
+    any_order_batch: int | None = None
+    """With `compilers` and the default batch, that of searchers that take results in any order."""
 
     def __post_init__(self) -> None:
         require_count("compilers", self.compilers)
+        require_count("any_order_batch", self.any_order_batch)
         cutoff: object = self.cutoff
         if cutoff is None:
             if self.budget.unset:
@@ -118,17 +121,19 @@ class Settings:
             f"batch {self.batch}" if self.batch > 1 else "",
             f"noise {100 * self.noise:g}%" if self.noise else "",
             f"{self.compilers} compiler{'s' * (self.compilers > 1)}" if self.compilers else "",
+            f"batch {self.any_order_batch} for results in any order"
+            if self.any_order_batch
+            else "",
             "" if self.overhead else "without overhead",
         ]
         return ", ".join(filter(None, parts))
 
 
-def choose_batch(batch: int, compilers: int | None, budget: Budget) -> int:
-    """`batch` if it was given, and otherwise what `tune` would use with so many compilers."""
-    if batch is not DEFAULT_BATCH:
-        return batch
-    require_count("compilers", compilers)
-    return default_batch(compilers or 1, budget.count or DEFAULT_COUNT)
+def with_default_batch(settings: Settings) -> Settings:
+    """`settings` with the batch sizes that `tune` would use with so many compilers."""
+    compilers, planned = settings.compilers or 1, settings.budget.count or DEFAULT_COUNT
+    batch, any_order = (default_batch(compilers, planned, each) for each in (False, True))
+    return replace(settings, batch=batch, any_order_batch=any_order if any_order < batch else None)
 
 
 def run_seed(seed: int, target: Recording, repeat: int) -> int:

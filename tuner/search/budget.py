@@ -42,14 +42,16 @@ class Budget:
         return min(limits)
 
 
-def default_batch(concurrency: int, planned: int) -> int:
+def default_batch(concurrency: int, planned: int, any_order: bool = False) -> int:
     """How many proposals to keep in flight for a backend that works on `concurrency` at once.
 
-    Results reach the searcher in proposal order, so one slow build delays the later ones, and a
+    If results reach the searcher in proposal order, one slow build delays the later ones, and a
     large batch keeps the other compilers busy meanwhile. But the searcher then proposes without
-    the latest results, which hurts a short search most.
+    the latest results, which hurts a short search most. In `any_order`, a few more than the
+    compilers are enough: those that are on the device, or wait for the searcher.
     """
     if concurrency == 1:
         return 1
     short, long = min(planned // 4, 2 * concurrency), min(planned // 10, 4 * concurrency)
-    return max(1, short, long)
+    batch = max(1, short, long)
+    return min(batch, math.ceil(1.2 * concurrency)) if any_order else batch

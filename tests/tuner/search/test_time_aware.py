@@ -1,11 +1,14 @@
 import math
 from dataclasses import replace
+from functools import partialmethod
 
 import numpy as np
 import pytest
+from comparison_targets import bowl
 
 import tunefork
 from tunefork import Measurement, Output, Problem, Result, Space
+from tunefork.tuner.backends.replay import ReplayBackend
 from tunefork.tuner.results.measurement import Status
 
 
@@ -68,3 +71,20 @@ def test_a_resume_is_told_the_same_seconds_and_a_cache_hit_has_none(tmp_path, mo
     assert min(*first.seconds[0], first.seconds[1][0]) > 0
     tunefork.tune(problem, searcher=cached, seconds=600)
     assert math.isnan(cached.seconds[0][0])
+
+
+class Batched(Listening):
+    def ask(self, n):
+        assert n <= 5
+        return super().ask(n)
+
+
+def test_results_in_any_order_need_a_smaller_default_batch(monkeypatch):
+    comparison = tunefork.compare(bowl(), [Batched(), "pso"], 40, 1, compilers=4, jobs=1)
+    assert "batch 8, 4 compilers, batch 5 for results in any order" in str(comparison)
+    assert not comparison.failures
+    monkeypatch.setattr(
+        ReplayBackend, "__init__", partialmethod(ReplayBackend.__init__, compilers=4)
+    )
+    assert tunefork.tune(bowl(), searcher=Batched(), budget=40, seconds=100).batch == 5
+    assert tunefork.tune(bowl(), searcher=Listening(), budget=40).batch == 8

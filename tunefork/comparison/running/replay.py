@@ -21,15 +21,18 @@ from tunefork.tuner.results.recording import Recording
 from tunefork.tuner.search.loop import Listener, Loop, StopReason
 
 
-class _ReplayLoop(Loop):
+class ReplayLoop(Loop):
     """The loop on the replay's clock, which may leave the searcher's real time out."""
 
-    def __init__(self, target: Recording, settings: Settings, seed: int, listener: Listener):
+    def __init__(
+        self, target: Recording, settings: Settings, seed: int, listener: Listener, any_order: bool
+    ) -> None:
         self._replay = ReplayBackend(
             target, compilers=settings.compilers, real_time=settings.overhead
         )
         timed = settings.compilers is not None
-        super().__init__(self._replay, seed, settings.batch, listener=listener, timed=timed)
+        batch = (any_order and settings.any_order_batch) or settings.batch
+        super().__init__(self._replay, seed, batch, listener=listener, timed=timed)
 
     def clock(self) -> float:
         return self._replay.clock()
@@ -46,7 +49,8 @@ def run_once(
         factors = np.random.default_rng([seed, 1]).lognormal(0, settings.noise, len(target.costs))
         replayed = replace(target, costs=target.costs * factors)
     watchdog = Watchdog(timeout)
-    loop = _ReplayLoop(replayed, settings, seed, watchdog.reset)
+    any_order = bool(settings.any_order_batch) and strategy.is_time_aware
+    loop = ReplayLoop(replayed, settings, seed, watchdog.reset, any_order)
     outcome, failure, timed_out = Outcome(StopReason.ERROR), "", False
     started = time.perf_counter()
     try:
