@@ -1,13 +1,16 @@
 """Maps configurations to the points between which a Gaussian process measures distance."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tunefork.models.features import Matrix, encode_values
+from tunefork.models.features import Matrix, encode_orders, encode_values
 from tunefork.tuner.expressions.formula import ParameterValue
-from tunefork.tuner.space.grid import Codes
+from tunefork.tuner.space.grid import Codes, Values
+from tunefork.tuner.space.permutation import Permutation
 
 Points = NDArray[np.float32]
 
@@ -22,16 +25,22 @@ class Embedding:
     perform very differently from the values next to it.
     """
 
-    def __init__(self, parameters: Iterable[tuple[ParameterValue, ...]]) -> None:
-        tables = [_coordinates(values).astype(np.float32) for values in parameters]
-        self._tables = {column: table for column, table in enumerate(tables) if table.size}
-        widths = [table.shape[1] for table in self._tables.values()]
+    def __init__(self, parameters: Iterable[Values]) -> None:
+        varied = [(column, values) for column, values in enumerate(parameters) if len(values) > 1]
+        self._encoders = {column: _encoder(values) for column, values in varied}
+        widths = [encode(np.zeros(1, np.intp)).shape[1] for encode in self._encoders.values()]
         self.parameter_of = np.repeat(np.arange(len(widths)), widths)
         """For each coordinate, its parameter's position among the non-constant parameters."""
 
     def __call__(self, codes: Codes) -> Points:
-        blocks = [table.take(codes[:, column], axis=0) for column, table in self._tables.items()]
-        return np.hstack([np.empty((len(codes), 0), dtype=np.float32), *blocks])
+        blocks = [encode(codes[:, column]) for column, encode in self._encoders.items()]
+        return np.hstack([np.empty((len(codes), 0), dtype=np.float32), *blocks], dtype=np.float32)
+
+
+def _encoder(values: Values) -> Callable[[Codes], NDArray[Any]]:
+    if isinstance(values, Permutation):
+        return partial(encode_orders, values)
+    return partial(np.take, _coordinates(values).astype(np.float32), axis=0)
 
 
 def _coordinates(values: tuple[ParameterValue, ...]) -> Matrix:

@@ -7,6 +7,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from tunefork.tuner.expressions.formula import ParameterValue
 from tunefork.tuner.search.protocols import Indices
+from tunefork.tuner.space.grid import Codes
+from tunefork.tuner.space.permutation import Permutation
 from tunefork.tuner.space.space import Space
 from tunefork.tuner.space.values import component_of, components
 
@@ -19,13 +21,15 @@ class Features:
     """Encodes a number by its rank, its logarithm and whether it is a power of two.
 
     Performance usually depends on these. Strings are one-hot encoded, and None beside numbers is a
-    flag. A tuple is encoded by its items and their product.
+    flag. A tuple is encoded by its items and their product, and a permutation by `encode_orders`.
     """
 
     def __init__(self, space: Space) -> None:
         self._codes_of = space.codes_of
-        tables = enumerate(map(encode_values, space.parameters.values()))
+        each = list(enumerate(space.parameters.values()))
+        tables = ((at, encode_values(values)) for at, values in each if isinstance(values, tuple))
         self._tables = [(table.T.copy(), column) for column, table in tables if table.size]
+        self._orders = {at: values for at, values in each if isinstance(values, Permutation)}
         self._count = sum(len(table) for table, _ in self._tables)
 
     def __call__(self, indices: Indices) -> Matrix:
@@ -41,7 +45,20 @@ class Features:
             for feature in table.astype(dtype):
                 # Codes are in range, and the default mode would copy to check that.
                 feature.take(codes, out=next(unfilled), mode="clip")
-        return columns.T
+        orders = [encode_orders(values, rows[:, at]).T for at, values in self._orders.items()]
+        return (np.vstack([columns, *orders], dtype=dtype) if orders else columns).T
+
+
+def encode_orders(orders: Permutation, codes: Codes) -> Matrix:
+    """For each item its position and whether it is last, and for each pair which comes first.
+
+    The last loop of a nest is the innermost, which matters most. The many pairs are scaled down.
+    """
+    length = len(orders.items)
+    positions = orders.arrangements(codes).argsort(axis=1)
+    first, second = np.triu_indices(length, 1)
+    precedes = (positions[:, first] < positions[:, second]) / math.sqrt(length)
+    return np.hstack([positions / max(1, length - 1), positions == length - 1, precedes])
 
 
 def encode_values(values: tuple[ParameterValue, ...]) -> Matrix:

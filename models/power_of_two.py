@@ -17,8 +17,12 @@ class PowerOfTwoPenalty:
 
     def __init__(self, space: Space) -> None:
         self._codes_of = space.codes_of
-        each = enumerate(map(_penalties, space.parameters.values()))
-        self._flags = {column: flags for column, flags in each if flags.any()}
+        each = {
+            at: _penalties(v)
+            for at, v in enumerate(space.parameters.values())
+            if isinstance(v, tuple)
+        }
+        self._flags = {column: flags for column, flags in each.items() if flags.any()}
 
     def __call__(self, indices: Indices) -> Costs:
         codes = self._codes_of(indices)

@@ -16,6 +16,7 @@ from tunefork.tuner.search.ask_tell import errors_of
 from tunefork.tuner.search.loop import Loop
 from tunefork.tuner.search.protocols import Costs, Indices, Model
 from tunefork.tuner.space import grid
+from tunefork.tuner.space.space import quick_sample
 
 FEWEST_OK = 10
 """The minimum number of ok measurements to fit a model on."""
@@ -25,6 +26,9 @@ _MOST_ROUNDS = 20
 _FEWEST_HELD_OUT = 3
 _HUGE = 500_000
 _KEPT = 50_000
+_SAMPLE = 10_000
+_CENTRES = 10
+_CLIMBS = 3
 
 
 @dataclass(frozen=True)
@@ -80,8 +84,9 @@ def round_sizes(count: int, rounds: int | None, batch: int) -> list[int]:
 class CandidateRanker:
     """Finds the untested configurations with the lowest predicted cost, round after round.
 
-    Later fits differ less and less, so a huge space is ranked whole only in rounds 1, 2, 4, 8 and
-    so on. The other rounds rank only the best candidates of the last full ranking.
+    Later fits differ less and less, so a large space is ranked whole only in rounds 1, 2, 4, 8
+    and so on. The other rounds rank only the best candidates of the last full ranking. A space
+    that is not listed is searched instead.
     """
 
     def __init__(self) -> None:
@@ -90,6 +95,8 @@ class CandidateRanker:
 
     def best(self, model: Model, loop: Loop, count: int) -> tuple[Indices, Costs]:
         """The `count` untested configurations with the lowest predicted costs, and those costs."""
+        if not loop.space.listed:
+            return _climb(model, loop, count)
         self._round += 1
         untested = np.ones(len(loop.space), dtype=bool)
         untested[list(loop.proposed)] = False
@@ -103,6 +110,19 @@ class CandidateRanker:
             return _lowest_predicted(model, chunks, count)
         self._kept, costs = _lowest_predicted(model, chunks, max(count, _KEPT))
         return self._kept[:count], costs[:count]
+
+
+def _climb(model: Model, loop: Loop, count: int) -> tuple[Indices, Costs]:
+    """Rank a sample and the neighbours of the best measured, then those of the best predicted."""
+    space = loop.space
+    centres = sorted(loop.measured(), key=loop.cost)[:_CENTRES]
+    best = quick_sample(space, loop.rng, max(_SAMPLE, count))
+    for _ in range(_CLIMBS):
+        candidates = np.unique(np.concatenate([best, *map(space.neighbours, centres)]))
+        untested = space.index_array(i for i in candidates.tolist() if i not in loop.proposed)
+        best, costs = _lowest_predicted(model, [untested], max(count, _CENTRES))
+        centres = best[:_CENTRES].tolist()
+    return best[:count], costs[:count]
 
 
 def measure_best(
@@ -128,7 +148,7 @@ def measure_best(
 
 def _training_set(loop: Loop) -> tuple[Indices, Costs]:
     measured = loop.measured()
-    return np.array(list(measured), dtype=np.intp), np.array(list(map(loop.cost, measured)))
+    return loop.space.index_array(measured), np.array(list(map(loop.cost, measured)))
 
 
 def _lowest_predicted(model: Model, chunks: Iterable[Indices], count: int) -> tuple[Indices, Costs]:

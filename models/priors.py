@@ -17,7 +17,7 @@ from tunefork.tuner.results.formats.loading import load_all
 from tunefork.tuner.results.recording import Recording
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.protocols import Indices
-from tunefork.tuner.space.grid import Codes
+from tunefork.tuner.space.grid import Codes, Values, positions_of
 from tunefork.tuner.space.lookup import Lookup
 from tunefork.tuner.space.space import Space
 
@@ -78,17 +78,12 @@ class PriorScores:
     """
 
     def __init__(self, prior: Recording, space: Space, rng: np.random.Generator) -> None:
-        shared = [name for name in space.parameters if name in prior.space.parameters]
-        if not shared:
+        values = _shared_values(space, prior.space)
+        if not (shared := list(values)):
             raise InputError(
                 f"the prior {prior.name} has no parameter in common with the space: it has "
                 f"{', '.join(prior.space.parameters)}, and the space {', '.join(space.parameters)}"
             )
-        # The space's values come first, so that its codes need no translation.
-        values = {
-            name: tuple(dict.fromkeys(space.parameters[name] + prior.space.parameters[name]))
-            for name in shared
-        }
         radices = list(map(len, values.values()))
         order = np.argsort(prior.costs, kind="stable")
         codes = _recoded(prior.space, values)[order]
@@ -134,11 +129,33 @@ class PriorScores:
         return found[found >= 0]
 
 
-def _recoded(space: Space, values: Mapping[str, tuple[ParameterValue, ...]]) -> Codes:
+def _shared_values(space: Space, prior: Space) -> dict[str, Values]:
+    """The values in either. The space's come first, so that its codes need no translation."""
+    shared: dict[str, Values] = {}
+    for name, own in space.parameters.items():
+        if name in prior.parameters:
+            others, _ = _values_and_codes(prior, name)
+            if isinstance(own, tuple):
+                shared[name] = tuple(dict.fromkeys(own + others))
+            elif all(value in own for value in others):  # else they are orders of other items
+                shared[name] = own
+    return shared
+
+
+def _values_and_codes(space: Space, name: str) -> tuple[tuple[ParameterValue, ...], Codes]:
+    """A parameter's values and its column of codes; of a permutation, only the orders in use."""
+    values, codes = space.parameters[name], space.codes[:, list(space.parameters).index(name)]
+    if isinstance(values, tuple):
+        return values, codes
+    used, positions = np.unique(codes, return_inverse=True)
+    return tuple(values.values_at(used)), positions
+
+
+def _recoded(space: Space, values: Mapping[str, Values]) -> Codes:
     """The space's configurations as positions in `values`, whose parameters alone are kept."""
-    codes = dict(zip(space.parameters, space.codes.T, strict=True))
     columns = []
     for name, listed in values.items():
-        positions = {value: code for code, value in enumerate(listed)}
-        columns.append(np.take([positions[value] for value in space.parameters[name]], codes[name]))
+        own, codes = _values_and_codes(space, name)
+        positions = positions_of(listed)
+        columns.append(np.take([positions.get(value, -1) for value in own], codes))
     return np.column_stack(columns)

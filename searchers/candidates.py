@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tunefork.tuner.search.protocols import Costs, Indices
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, quick_sample
 
 _RANDOM = 1000
 _KEPT = 300
@@ -33,7 +33,7 @@ class CandidatePool:
         if space.listed and space.size <= _RANDOM + _KEPT:
             return rng.permutation(space.size)
         near = map(self._neighbours, [*around, *self._kept[:_BEST_TO_EXPAND]])
-        drawn = np.sort(np.concatenate([self._kept, *near, space.sample(rng, _RANDOM)]))
+        drawn = np.sort(np.concatenate([self._kept, *near, quick_sample(space, rng, _RANDOM)]))
         # Shuffled, so that ties do not favour the start of the space.
         return rng.permutation(drawn[np.diff(drawn, prepend=-1) > 0])
 

@@ -14,7 +14,9 @@ from tunefork.tuner.errors import ConformanceError
 from tunefork.tuner.search.ask_tell import repeat_limit
 from tunefork.tuner.search.budget import DEFAULT_COUNT
 from tunefork.tuner.search.protocols import Searcher
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.conditions import Conditional
+from tunefork.tuner.space.permutation import Permutation
+from tunefork.tuner.space.space import Space, canonical_indices, describe_size
 
 _BATCH_SIZES = (1, 4, 16)
 
@@ -27,16 +29,17 @@ class _Case:
     cost: Callable[[int], float]
 
 
-def check_searcher(searcher: str | Searcher | type[Searcher]) -> None:
+def check_searcher(searcher: str | Searcher | type[Searcher], unlisted: bool = False) -> None:
     """Run `searcher` on edge-case spaces and costs; raise if it breaks a rule of the protocol.
 
     Each case is run at several batch sizes, so costs arrive both immediately and delayed. In a
     long search a stall is an error, but stopping on purpose is only a warning.
+    `unlisted` adds spaces that are too large to list.
 
     >>> check_searcher("annealing")
     """
     instance = as_searcher(searcher)
-    for case in _cases():
+    for case in *_cases(), *(_unlisted_cases() if unlisted else ()):
         for batch in _BATCH_SIZES:
             _Run(instance, case, batch).execute()
     # After all the other runs, so that any state that `start` fails to reset has accumulated.
@@ -64,10 +67,19 @@ def _long_case() -> _Case:
     return _Case("a long search", space, DEFAULT_COUNT, costs.item)
 
 
-def _cases() -> Iterator[_Case]:
-    def rugged(index: int) -> float:
-        return 1 + (index * 37 % 101) / 10
+def _rugged(index: int) -> float:
+    return 1 + (index * 37 % 101) / 10
 
+
+def _unlisted_cases() -> Iterator[_Case]:
+    for count in 15, 30:
+        digits = {f"x{n}": range(10) for n in range(count)}
+        yield _Case(f"10^{count} combinations", Space(digits, ["x0 + x1 <= x2"]), 25, _rugged)
+    orders = {"order": Permutation(range(12)), "x": Conditional([1, 2, 4], when="order[0] < 6")}
+    yield _Case("a long permutation", Space(orders), 25, _rugged)
+
+
+def _cases() -> Iterator[_Case]:
     mixed = Space(
         {"x": range(8), "y": [1, 2, 4, 8], "kind": ["a", "b", "c"], "on": [False, True], "k": [1]},
         ["x * y <= 24"],
@@ -75,14 +87,14 @@ def _cases() -> Iterator[_Case]:
     disconnected = Space(
         {name: range(6) for name in "abcd"}, ["a == b == c == d or a + d == b + c + 9"]
     )
-    yield _Case("a constrained space", mixed, 50, rugged)
-    yield _Case("a space with no parameters", Space({}), 1, rugged)
+    yield _Case("a constrained space", mixed, 50, _rugged)
+    yield _Case("a space with no parameters", Space({}), 1, _rugged)
     for size in (1, 2, 3):
-        yield _Case(f"a space of {size}", Space({"x": range(size)}), size, rugged)
+        yield _Case(f"a space of {size}", Space({"x": range(size)}), size, _rugged)
     for budget in (1, 2):
-        yield _Case("a tiny budget", mixed, budget, rugged)
-    yield _Case("a disconnected space", disconnected, len(disconnected), rugged)
-    yield _Case("some failures", mixed, 40, lambda i: math.inf if i % 3 else rugged(i))
+        yield _Case("a tiny budget", mixed, budget, _rugged)
+    yield _Case("a disconnected space", disconnected, len(disconnected), _rugged)
+    yield _Case("some failures", mixed, 40, lambda i: math.inf if i % 3 else _rugged(i))
     yield _Case("only failures", mixed, 30, lambda i: math.inf)
     yield _Case("costs that are all zero", mixed, 30, lambda i: 0.0)
     yield _Case("costs around zero", mixed, 40, lambda i: float(i * 37 % 11 - 5))
@@ -144,9 +156,7 @@ class _Run:
             raise self.violation(
                 "valid indices", f"`ask` must return a sequence of integers, not {given!r:.60}"
             ) from None
-        for index in proposed:
-            if not 0 <= index < len(self.case.space):
-                raise self.violation(
-                    "valid indices", f"it proposed {index} in a space of {len(self.case.space)}"
-                )
+        if -1 in (found := canonical_indices(space := self.case.space, proposed)):
+            how = f"it proposed {proposed[found.index(-1)]} in a space of {describe_size(space)}"
+            raise self.violation("valid indices", how)
         return proposed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, needs_list
 
 MAX_PROPOSALS = 4096
 """Enough to keep any backend busy, without queueing millions of indices in a timed run."""
@@ -16,6 +16,8 @@ class Full:
     """Try every configuration, in the order of the space."""
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
+        if not space.listed:
+            raise needs_list(space, "the searcher 'full'", "use another, such as 'bayes'")
         self._untried = range(budget)
 
     def ask(self, n: int) -> Sequence[int]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tunefork.models.regression import one_thread
 from tunefork.tuner.errors import InputError, SearcherError, require_count, require_switch, unknown
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, needs_list
 
 _UNSUPPORTED = {"pyatf_strategies": "it builds its own space from Kernel Tuner's restrictions"}
 _BUDGET_SETTINGS = ("max_fevals", "time_limit", "fraction")
@@ -45,6 +45,8 @@ class KernelTuner:
 
         from tunefork.searchers.kernel_tuner_runner import Runner
 
+        if not space.listed:
+            raise needs_list(space, "Kernel Tuner", "use a built-in searcher, such as 'bayes'")
         # The coroutine has no reference to this object, so it is freed with it.
         runner = Runner(self.strategy, self.settings, space, rng, budget)
         self._coroutine = greenlet(partial(runner.search, self.rerun))

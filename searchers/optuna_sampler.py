@@ -15,8 +15,11 @@ import numpy as np
 
 from tunefork.searchers.state import SearchState
 from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.space.grid import Values
+from tunefork.tuner.space.permutation import Permutation
 from tunefork.tuner.space.space import Space
 
+_MOST_ORDERS = 120
 _SAMPLERS = {"tpe": "TPESampler", "random": "RandomSampler", "nsga2": "NSGAIISampler"}
 
 
@@ -45,7 +48,7 @@ class Optuna:
         self._trials: deque[optuna.Trial] = deque()
         self._distributions: dict[str, Any] = {
             name: CategoricalDistribution(range(len(values)))
-            if any(isinstance(value, str | bool | tuple) for value in values)
+            if _is_categorical(values)
             else IntDistribution(0, len(values) - 1)
             for name, values in space.parameters.items()
         }
@@ -78,6 +81,13 @@ class Optuna:
             trial = self._study.ask(self._distributions)
         self._trials.append(trial)
         return index
+
+
+def _is_categorical(values: Values) -> bool:
+    """Many orders of a permutation are searched by rank, where close ones begin alike."""
+    if isinstance(values, Permutation):
+        return len(values) <= _MOST_ORDERS
+    return any(isinstance(value, str | bool | tuple) for value in values)
 
 
 def is_sampler(candidate: object) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tunefork.searchers.state import SearchState
 from tunefork.tuner.errors import require_count, require_share
+from tunefork.tuner.space.permutation import Permutation
 from tunefork.tuner.space.space import Space
 
 
@@ -32,7 +33,9 @@ class PatternSearch:
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         self._state = SearchState(space, rng, budget)
         self._starts = min(self.starts, budget // 3)
-        self._sizes = np.array([len(values) for values in space.parameters.values()])
+        # The orders of a permutation lie on no axis, so they are polled by swaps at the end.
+        each = space.parameters.values()
+        self._sizes = np.array([1 if isinstance(v, Permutation) else len(v) for v in each])
         self._told = 0
         self._cost: float
         self._polls: Iterator[int]

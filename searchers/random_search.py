@@ -17,10 +17,12 @@ class RandomSearch:
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         # Shuffling all of it makes a run with a larger budget begin like one with a smaller.
-        self._untried = islice(random_order(space, rng), budget)
+        self._untried, self._left = random_order(space, rng), budget
+        self._at_once = MAX_PROPOSALS if space.listed else 1
 
     def ask(self, n: int) -> Sequence[int]:
-        return list(islice(self._untried, MAX_PROPOSALS))
+        self._left -= (count := min(self._left, self._at_once))
+        return list(islice(self._untried, count))
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
         """Costs do not change the order."""

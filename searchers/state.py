@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tunefork.tuner.errors import InputError
 from tunefork.tuner.search.protocols import Indices
 from tunefork.tuner.space.grid import Codes
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.permutation import Permutation
+from tunefork.tuner.space.space import Space, quick_sample
 
 _NEIGHBOURHOODS_KEPT = 32
 _SAMPLED_AT_ONCE = 64
+_MAX_REPEATS = 1000
 
 _Neighbourhood = dict[int, dict[int, int]]
 """For each parameter, the neighbours that differ in it, and by how many steps."""
@@ -19,16 +22,26 @@ _Neighbourhood = dict[int, dict[int, int]]
 
 def random_order(space: Space, rng: np.random.Generator) -> Iterator[int]:
     """The indices in a uniformly random order, none twice."""
-    return map(int, rng.permutation(space.size)) if space.listed else _distinct_samples(space, rng)
+    return map(int, rng.permutation(space.size)) if space.listed else _DistinctSamples(space, rng)
 
 
-def _distinct_samples(space: Space, rng: np.random.Generator) -> Iterator[int]:
-    seen: set[int] = set()
-    while len(seen) < space.size:
-        for index in space.sample(rng, _SAMPLED_AT_ONCE).tolist():
-            if index not in seen:
-                seen.add(index)
-                yield index
+class _DistinctSamples(Iterator[int]):
+    """A class and not a generator, so that a searcher can be copied."""
+
+    def __init__(self, space: Space, rng: np.random.Generator) -> None:
+        self._space, self._rng = space, rng
+        self._drawn: list[int] = []
+        self._seen: set[int] = set()
+
+    def __next__(self) -> int:
+        # A size that is an estimate may be too high, so the configurations can run out.
+        for _ in range(_MAX_REPEATS):
+            if not self._drawn:
+                self._drawn = quick_sample(self._space, self._rng, _SAMPLED_AT_ONCE).tolist()
+            if (index := self._drawn.pop()) not in self._seen:
+                self._seen.add(index)
+                return index
+        raise InputError("random draws find no configuration that has not been tried")
 
 
 class SearchState:
@@ -52,6 +65,9 @@ class SearchState:
         self._random_order = random_order(space, rng)
         self._next_random: int | None = None
         self._radices = np.array([len(values) for values in space.parameters.values()])
+        self._is_order = np.array(
+            [isinstance(v, Permutation) for v in space.parameters.values()], dtype=bool
+        )
         self._neighbourhoods: dict[int, _Neighbourhood] = {}
         self._varied: list[int] = np.flatnonzero(self._radices > 1).tolist()
 
@@ -142,10 +158,14 @@ class SearchState:
                 self._neighbourhoods.clear()
             neighbours = self.space.neighbours(index)
             steps = abs(self.space.codes_of(neighbours) - self.space.codes_of(index))
+            steps[:, self._is_order] = steps[:, self._is_order] > 0  # each is one swap away
             rows, changed = steps.nonzero()
             neighbourhood: _Neighbourhood = {parameter: {} for parameter in self._varied}
             for neighbour, parameter, distance in zip(
-                neighbours.tolist(), changed.tolist(), steps[rows, changed].tolist(), strict=True
+                neighbours[rows].tolist(),
+                changed.tolist(),
+                steps[rows, changed].tolist(),
+                strict=True,
             ):
                 neighbourhood[parameter][neighbour] = distance
             self._neighbourhoods[index] = neighbourhood

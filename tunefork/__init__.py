@@ -38,12 +38,15 @@ if TYPE_CHECKING:
     from tunefork.tuner.results.result import Result, Results
     from tunefork.tuner.runtimes.discovery import devices
     from tunefork.tuner.search.protocols import Model, Searcher
+    from tunefork.tuner.space.conditions import Conditional
+    from tunefork.tuner.space.permutation import Permutation
     from tunefork.tuner.space.space import Space
     from tunefork.tuner.workers.energy import Energy
     from tunefork.tuner.workers.observers import Observer
     from tunefork.tuner.workload import Workload
 
 __all__ = [
+    "Conditional",
     "Constant",
     "Dispatch",
     "Energy",
@@ -59,6 +62,7 @@ __all__ = [
     "Model",
     "Observer",
     "Output",
+    "Permutation",
     "Problem",
     "Result",
     "Results",
@@ -119,6 +123,8 @@ _NAMES_BY_MODULE = {
     "tuner.problem.problem": ("Problem",),
     "tuner.search.protocols": ("Model", "Searcher"),
     "tuner.results.result": ("Result", "Results"),
+    "tuner.space.conditions": ("Conditional",),
+    "tuner.space.permutation": ("Permutation",),
     "tuner.space.space": ("Space",),
     "tuner.workers.energy": ("Energy",),
     "tuner.workers.observers": ("Observer",),

@@ -10,6 +10,7 @@ from tunefork.models.scores import ranks
 from tunefork.tuner.expressions.formula import Config, ParameterValue
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.protocols import Costs
+from tunefork.tuner.space.grid import Values
 
 _BINS = 12
 _NEAR_BEST = (0.05, 0.25, 1.0)
@@ -94,7 +95,7 @@ def explain(result: Result) -> Explanation:
     influences = [
         _influence(name, values, winner[name], codes, costs)
         for (name, values), codes in zip(
-            result.space.parameters.items(), result.space.codes[indices].T, strict=True
+            result.space.parameters.items(), result.space.codes_of(indices).T, strict=True
         )
         if codes.min() < codes.max()
     ]
@@ -121,7 +122,7 @@ def _spread(costs: Costs) -> Spread:
 
 def _influence(
     name: str,
-    values: tuple[ParameterValue, ...],
+    values: Values,
     best: ParameterValue,
     codes: NDArray[np.integer],
     costs: Costs,

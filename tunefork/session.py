@@ -26,6 +26,7 @@ from tunefork.tuner.search.budget import Budget, default_batch
 from tunefork.tuner.search.loop import Loop, StopReason
 from tunefork.tuner.search.objective import Objective, Scorer
 from tunefork.tuner.search.previous_result import is_measured_under, reusable_measurements
+from tunefork.tuner.space.space import needs_list
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,9 @@ class Session:
         self.progress: Progress | None = None
         space, final = backend.space, request.final
         baseline = [] if final.baseline is None else [final.baseline]
-        self._planned_count = request.strategy.planned(request.budget, len(space))
+        if request.budget.fraction is not None and not space.listed:
+            raise needs_list(space, "fraction", "give a budget or seconds")
+        self._planned_count = request.strategy.planned(request.budget, space.size)
         initial = list(dict.fromkeys(map(backend.index, [*baseline, *request.initial])))
         self.initial = initial[: max(self._planned_count, len(baseline))]
         """The indices to measure first, starting with the baseline."""
@@ -91,7 +94,7 @@ class Session:
         described = backend.describe()
         self.result = replace(
             described,
-            searcher=request.strategy.label(request.budget, len(space)),
+            searcher=request.strategy.label(request.budget, space.size),
             baseline=space[initial[0]] if baseline else None,
             margin=final.margin,
             details={**described.details, "conditions": conditions_digest},
@@ -153,7 +156,7 @@ class Session:
         log_start(self._backend.name, self._backend)
         self.start()
         loop = self.loop
-        planned = min(len(loop.space), len(self.previous) + self._planned_count)
+        planned = min(loop.space.size, len(self.previous) + self._planned_count)
         self.progress = Progress(planned, request.budget.seconds, loop.clock, request.progress)
         started = time.perf_counter()
         try:

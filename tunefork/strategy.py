@@ -123,8 +123,8 @@ class Strategy:
 
     def run(self, loop: Loop, budget: Budget, spent: int = 0) -> Outcome:
         """Search, then predict. Initial configurations have already used `spent` of the budget."""
-        searcher = as_searcher(self._choose(budget, len(loop.space)))
-        searched, predicted = self._split(budget, len(loop.space))
+        searcher = as_searcher(self._choose(budget, loop.space.size))
+        searched, predicted = self._split(budget, loop.space.size)
         if self._prediction is None:
             return Outcome(loop.search(searcher, max(0, searched - spent), budget.seconds))
 
@@ -153,7 +153,7 @@ class Strategy:
     ) -> Outcome:
         model = as_model(prediction.model)
         error, correlation = validate(model, loop, prediction.validation_fraction)
-        count = min(count, len(loop.space) - len(loop.proposed))
+        count = min(count, loop.space.size - len(loop.proposed))
         if open_ended := self._inside and self._top is None and reason == StopReason.SECONDS:
             # Time will probably end before the count does, so the count cannot size the rounds.
             step = max(DEFAULT_TOP, loop.batch)
@@ -166,7 +166,7 @@ class Strategy:
             if loop.halted or (budget.seconds and loop.clock() >= budget.seconds):
                 break
             verified += measure_best(model, loop, size, budget.seconds, ranker)
-        if len(loop.proposed) == len(loop.space):
+        if len(loop.proposed) == loop.space.size:
             reason = StopReason.EXHAUSTED
         elif len(verified) < count:
             reason = StopReason.SECONDS

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Config
+from tunefork.tuner.space.grid import examples
+from tunefork.tuner.space.permutation import Permutation
 from tunefork.tuner.space.space import Space
 from tunefork.tuner.space.values import read_parameter_value
 
@@ -31,8 +33,10 @@ def parse_config(option: str, text: str, spaces: Collection[Space | EnumeratedSp
     """Parse a configuration. `1` or `true` stays a string if a space has that string as a value."""
     config: Config = {}
     for name, value in parse_pairs(option, text).items():
-        listed = [each for space in spaces for each in space.parameters.get(name, ())]
-        config[name] = read_parameter_value(value, listed)
+        each = [space.parameters.get(name, ()) for space in spaces]
+        orders = [own.read(value) for own in each if isinstance(own, Permutation)]
+        listed = [listed for own in each for listed in examples(own)]
+        config[name] = next(filter(None, orders), None) or read_parameter_value(value, listed)
     return config
 
 

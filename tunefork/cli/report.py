@@ -17,6 +17,7 @@ from tunefork.tuner.results import pareto
 from tunefork.tuner.results.measurement import TIME, Measurement
 from tunefork.tuner.results.model_report import ModelReport
 from tunefork.tuner.results.result import Result, describe_closest, names_in
+from tunefork.tuner.space.space import describe_size
 
 _MESSAGE_LINES = 6
 _FRONT_ROWS = 30
@@ -72,7 +73,8 @@ def summary(result: Result, top: int = 10) -> dict[str, Any]:
         "stop_reason": result.stop_reason,
         "seconds": result.seconds,
         "time_spent": asdict(result.time_spent),
-        "space": len(result.space),
+        "space": result.space.size,
+        "space_is_exact": result.space.size_is_exact,
         "measured": len(result.measurements),
         "verified": result.verified,
         "objectives": result.objectives or [result.objective],
@@ -158,7 +160,9 @@ def _print_line(text: str, style: str = "") -> None:
 
 def _heading(result: Result) -> str:
     heading = result.name if result.device in result.name else f"{result.name} on {result.device}"
-    of = f" of {len(result.space):,}" if len(result.space) > len(result.measurements) else ""
+    of = (
+        f" of {describe_size(result.space)}" if result.space.size > len(result.measurements) else ""
+    )
     heading += f": {len(result.measurements):,}{of} configurations"
     if result.searcher:
         heading += f" by {result.searcher} (seed {result.seed})"

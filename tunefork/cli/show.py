@@ -213,7 +213,7 @@ def _show_t1(path: Path, as_json: bool) -> None:
     if as_json:
         print_json(asdict(t1_summary) | {"warnings": notes})
         return
-    heading = (
+    heading = "about " * (not t1_summary.count_is_exact) + (
         f"{t1_summary.configurations:,} configurations, of {t1_summary.combinations:,} combinations"
     )
     results.print(f"{path}: {heading}\n", style="bold", soft_wrap=True)

@@ -18,6 +18,7 @@ from tunefork.tuner.results.formats.result_file import to_json, write_atomically
 from tunefork.tuner.results.measurement import Status
 from tunefork.tuner.results.recording import STATUSES, Recording
 from tunefork.tuner.search.loop import StopReason
+from tunefork.tuner.space.grid import Values
 from tunefork.tuner.space.space import Space
 
 FORMAT = "tunefork-comparison"
@@ -45,7 +46,7 @@ class _StoredTarget(msgspec.Struct):
     name: str
     kernel: str
     device: str
-    parameters: dict[str, tuple[ParameterValue, ...]]
+    parameters: dict[str, Values]
     codes: list[list[_Position]]
     """For each configuration, where each of its values is in `parameters`."""
     costs: list[float | None]
@@ -164,10 +165,10 @@ def _store_target(target: Recording) -> _StoredTarget:
 
 
 def _restore_target(stored: _StoredTarget) -> Recording:
-    values = [dict(enumerate(listed)) for listed in stored.parameters.values()]
+    values = stored.parameters.values()
     try:
         rows = [
-            dict(zip(stored.parameters, map(dict.__getitem__, values, row), strict=True))
+            dict(zip(stored.parameters, map(_value_at, values, row), strict=True))
             for row in stored.codes
         ]
     except KeyError:
@@ -224,3 +225,9 @@ def restore_run(run: StoredRun) -> Run:
     return Run(
         *arrays, run.stop_reason, run.notes, run.overhead, run.error, key=run.key, inputs=run.inputs
     )
+
+
+def _value_at(values: Values, code: int) -> ParameterValue:
+    if not 0 <= code < len(values):
+        raise KeyError(code)
+    return values[code]

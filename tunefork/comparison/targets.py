@@ -22,6 +22,7 @@ from tunefork.tuner.results.formats.loading import load_all
 from tunefork.tuner.results.recording import Recording
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.loop import StopReason
+from tunefork.tuner.space.space import describe_size
 
 logger = logging.getLogger(__name__)
 
@@ -168,11 +169,13 @@ def _recordings_in(top: Path) -> Iterator[Path]:
 
 def _refuse_if_too_large(source: Source) -> None:
     most = MOST_FOR_A_PROBLEM if isinstance(source, Problem) else MOST_FOR_A_FUNCTION
-    if isinstance(source, Problem | Function) and len(source.space) > most:
+    if isinstance(source, Problem | Function) and (
+        source.space.size > most or not source.space.listed
+    ):
         raise InputError(
-            f"{source.name} has {len(source.space):,} configurations. A comparison measures them "
-            f"all first, and stops at {most:,}: narrow the space, or record a part of it with "
-            "`tune` and compare on that result"
+            f"{source.name} has {describe_size(source.space)} configurations. A comparison "
+            f"measures them all first, and stops at {most:,}: narrow the space, or record a part "
+            "of it with `tune` and compare on that result"
         )
 
 

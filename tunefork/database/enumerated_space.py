@@ -9,7 +9,7 @@ import numpy as np
 
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.expressions.formula import Config, ParameterValue, describe_config
-from tunefork.tuner.space.grid import Codes
+from tunefork.tuner.space.grid import Codes, Values, not_among
 from tunefork.tuner.space.space import Space
 
 _MAX_PACKED_ROWS = 1_000_000
@@ -17,7 +17,7 @@ _MAX_PACKED_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class EnumeratedSpace:
-    parameters: dict[str, tuple[ParameterValue, ...]]
+    parameters: dict[str, Values]
     codes: Codes
 
     @classmethod
@@ -30,7 +30,7 @@ class EnumeratedSpace:
             if name not in self.parameters:
                 raise InputError(unknown("parameter", name, self.parameters))
             if value not in self.parameters[name]:
-                raise InputError(f"{name}={value!r} is not one of {list(self.parameters[name])}")
+                raise InputError(not_among(name, value, self.parameters[name]))
         if missing := [name for name in self.parameters if name not in given]:
             raise InputError(f"the parameters lack {', '.join(missing)}")
         codes = {name: values.index(given[name]) for name, values in self.parameters.items()}
@@ -51,13 +51,13 @@ class EnumeratedSpace:
 
     def pack(self) -> bytes | None:
         """The compressed table, or None if the space is too large to store."""
-        if len(self.codes) > _MAX_PACKED_ROWS:
+        if len(self.codes) > _MAX_PACKED_ROWS or self.codes.itemsize > 4:
             return None
         columns = self.codes.astype("<i4").tobytes(order="F")
         return zlib.compress(msgspec.msgpack.encode([self.parameters, len(self.codes), columns]))
 
     @classmethod
     def unpack(cls, packed: bytes) -> "EnumeratedSpace":
-        shape = tuple[dict[str, tuple[ParameterValue, ...]], int, bytes]
+        shape = tuple[dict[str, Values], int, bytes]
         parameters, rows, columns = msgspec.msgpack.decode(zlib.decompress(packed), type=shape)
         return cls(parameters, np.frombuffer(columns, "<i4").reshape(len(parameters), rows).T)

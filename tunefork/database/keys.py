@@ -32,7 +32,7 @@ from tunefork.tuner.problem.problem import Problem, planner_for, size_of
 from tunefork.tuner.problem.source import split_options
 from tunefork.tuner.results.formats.clblast import PREFIX
 from tunefork.tuner.runtimes.device import Device
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, content_of
 from tunefork.tuner.space.values import parameter_value
 
 USER_PREFIX = "own:"
@@ -178,7 +178,9 @@ class UserKernel(KernelKey):
         return _hash(texts, options, self.language)
 
     def complete(self, given: Mapping[str, ParameterValue]) -> Config:
-        return EnumeratedSpace.of(self.problem.space).check(given)
+        if not (space := self.problem.space).listed:
+            return space[space.index(given)]
+        return EnumeratedSpace.of(space).check(given)
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -204,10 +206,13 @@ class UserKernel(KernelKey):
 
     def space_hash(self) -> str:
         space = self.problem.space
-        return _hash(space.parameters, hashlib.sha256(space.codes.tobytes()).hexdigest())
+        if not isinstance(content := content_of(space), str):
+            content = hashlib.sha256(content.tobytes()).hexdigest()
+        return _hash(space.parameters, content)
 
     def packed_space(self) -> bytes | None:
-        return EnumeratedSpace.of(self.problem.space).pack()
+        space = self.problem.space
+        return EnumeratedSpace.of(space).pack() if space.listed else None
 
 
 class StoredKernel(KernelKey):

@@ -18,6 +18,7 @@ from tunefork.dispatch.targets import SizedTarget
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Config, Value, describe_config
 from tunefork.tuner.results.result import ConfigKey, Result, config_key
+from tunefork.tuner.space.grid import examples
 from tunefork.tuner.workload import Workload
 
 _TYPES: dict[Kind, Callable[[Any], Value]] = {
@@ -137,9 +138,11 @@ def _entries(results: Sequence[Result]) -> list[Entry]:
 
 
 def _spaces_differ(results: Sequence[Result]) -> bool:
-    if len({result.space_size or len(result.space) for result in results}) > 1:
+    if len({result.space_size or result.space.size for result in results}) > 1:
         return True
-    values = [{name: set(each) for name, each in r.space.parameters.items()} for r in results]
+    values = [
+        {name: set(examples(each)) for name, each in r.space.parameters.items()} for r in results
+    ]
     if any(each != values[0] for each in values):
         return True
     measured: list[Config] = [m.config for result in results for m in result.ranking[:256]]

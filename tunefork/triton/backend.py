@@ -178,7 +178,7 @@ class TritonBackend(Backend):
 
     def _new_builder(self) -> Builder:
         isolated = self._options.isolate
-        in_workers = isolated or len(self.space) > _MOST_FOR_THREADS or WORKER_CACHE.has_compilers
+        in_workers = isolated or self.space.size > _MOST_FOR_THREADS or WORKER_CACHE.has_compilers
         # In the caller's process, as with Triton, a slow build is waited for.
         limit = TimeLimit("compiling", None if isolated else 24 * 3600, floor=60)
         return Builder(self._planner.call, self._workers if in_workers else None, limit, isolated)

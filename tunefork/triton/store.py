@@ -29,6 +29,7 @@ from tunefork.tuner.results.measurement import Measurement, Status
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.loop import StopReason
 from tunefork.tuner.search.plugins import instance_of
+from tunefork.tuner.space.space import content_of
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class Store:
         search = searcher if isinstance(searcher, str) else type(instance_of(searcher)).__name__
         self._space = digest(
             list(configs.space.parameters.items()),
-            configs.space.codes,
+            content_of(configs.space),
             (checks, hooks, search, options.budget, options.seconds, options.seed),
         )
         layouts = [(name, tuple(t.shape), t.stride()) for name, t in sorted(tensors.items())]

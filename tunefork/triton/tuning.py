@@ -74,7 +74,7 @@ class _KeyTuner:
 
     def choose(self, workers: Callable[[], Workers]) -> Any:
         configs, started = self._configs, time.perf_counter()
-        if len(configs.space) == 1 and not (self._options.reference or self._options.isolate):
+        if configs.space.size == 1 and not (self._options.reference or self._options.isolate):
             return configs[0]
         if conflicts := self._call.named.keys() & configs[0].kwargs.keys():
             raise InputError(
@@ -160,8 +160,8 @@ class _KeyTuner:
     def _request(self) -> Request:
         options, space = self._options, self._configs.space
         searcher, initial = options.searcher, []
-        budget = Budget(len(space) if options.exhaustive else options.budget, None, options.seconds)
-        if options.seconds or Strategy(searcher).planned(budget, len(space)) < len(space):
+        budget = Budget(space.size if options.exhaustive else options.budget, None, options.seconds)
+        if options.seconds or Strategy(searcher).planned(budget, space.size) < space.size:
             earlier = [result for result in self._results.values() if result.ranking]
             earlier.sort(key=lambda result: self._store.distance(result.size))
             earlier = earlier[:_NEAREST_KEYS]

@@ -190,6 +190,10 @@ class _Compiler:
                 return apply(partial(pick, self.items(listed)), self.value(position))
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
                 return self._call(name, arguments)
+            case ast.Call(
+                func=ast.Attribute(value=items, attr="index"), args=[item], keywords=[]
+            ) if self._is_tuple(items):
+                return self._of_tuple(tuple.index, items, item)
         raise self._error(f"{self._source(node)} is not allowed in an expression")
 
     def items(self, node: ast.expr) -> Column:

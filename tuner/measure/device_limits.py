@@ -4,35 +4,43 @@ The search, the parameter database and the built-in kernels all apply these chec
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from tunefork.tuner.errors import DeviceError, InputError
+from tunefork.tuner.expressions.expression import Columns
 from tunefork.tuner.expressions.formula import Config, Formula
 from tunefork.tuner.problem.arguments import Array, Buffer, WrittenArray, layout_of
 from tunefork.tuner.problem.planner import Planner
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.plan import LocalBytes
 from tunefork.tuner.space import grid
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.constraint import ColumnTest
+from tunefork.tuner.space.space import Space, constrained
 
 # Verification keeps each output's initial, actual and expected values on the device.
 _OUTPUT_COPIES = 3
 
 
 def narrow(space: Space, planner: Planner, device: Device) -> Space:
-    """The configurations whose work-groups and local memory fit the device."""
-    parts = [_fit_masks(space.subset(chunk), planner, device) for chunk in grid.chunks(len(space))]
+    """The configurations whose work-groups and local memory fit the device.
+
+    So no other is proposed, built or counted against the budget.
+    """
+    needs = _Needs.of(planner)
+    if not space.listed:
+        return _narrow_unlisted(space, needs, device)
+    chunks = map(space.subset, grid.chunks(len(space)))
+    parts = [needs.fit_masks(partial(_evaluate, chunk), len(chunk), device) for chunk in chunks]
     group_fits, memory_fits = np.hstack(parts)
     fits = group_fits & memory_fits
     if not fits.any():
-        limits = {
-            f"{device.max_work_group:,} work-items a group": group_fits,
-            f"{device.local_memory:,} bytes of local memory": memory_fits,
-        }
+        limits = dict(zip(_describe_limits(device), (group_fits, memory_fits), strict=True))
         exceeded = " and ".join(limit for limit, mask in limits.items() if not mask.all())
         raise InputError(
             f"the space is empty on {device.name}: no configuration is within its {exceeded}"
@@ -117,17 +125,70 @@ def _local_memory_fits(nbytes: Any, device: Device) -> Any:
     return nbytes <= device.local_memory
 
 
-def _fit_masks(space: Space, planner: Planner, device: Device) -> Array:
-    """Two masks over the configurations: the work-groups fit, and the local memory fits."""
-    declared = _evaluate(space, planner.local_memory)[:, 0]
-    group_fits = np.ones(len(space), dtype=bool)
-    memory_fits = _local_memory_fits(declared, device)
-    for launch in planner.fixed_launches:
-        sides = [side for size in launch.sizes.local for side in _evaluate(space, size).T]
-        group_fits &= _group_fits(sides, device)
-        passed = sum(_evaluate(space, nbytes)[:, 0] for nbytes in launch.operands.local_bytes)
-        memory_fits &= _local_memory_fits(declared + passed, device)
-    return np.array([group_fits, memory_fits])
+@dataclass(frozen=True)
+class _Needs:
+    """The formulas that decide whether a configuration fits."""
+
+    local_sizes: list[Sequence[Formula]]
+    """For each launch, the sides of its work-group."""
+    local_bytes: list[Sequence[Formula]]
+    """For each launch, the amounts of local memory that it uses."""
+
+    @classmethod
+    def of(cls, planner: Planner) -> "_Needs":
+        launches, declared = planner.fixed_launches, planner.local_memory
+        return cls(
+            [launch.sizes.local for launch in launches],
+            [[declared, *launch.operands.local_bytes] for launch in launches] or [[declared]],
+        )
+
+    def fit_masks(self, evaluate: Callable[[Formula], Array], rows: int, device: Device) -> Array:
+        """Two masks over the configurations: the work-groups fit, and the local memory fits."""
+        masks = np.ones((2, rows), dtype=bool)
+        for sizes in self.local_sizes:
+            masks[0] &= _group_fits([side for size in sizes for side in evaluate(size).T], device)
+        for amounts in self.local_bytes:
+            masks[1] &= _local_memory_fits(sum(evaluate(each)[:, 0] for each in amounts), device)
+        return masks
+
+    def as_constraint(self, device: Device, limit: str) -> ColumnTest:
+        formulas = [f for each in (*self.local_sizes, *self.local_bytes) for f in each]
+        names = [name for formula in formulas for name in formula.names]
+        return ColumnTest(names, partial(self._fit, device), f"{device.name}'s limit of {limit}")
+
+    def _fit(self, device: Device, columns: Columns, rows: int) -> Array:
+        masks = self.fit_masks(partial(_evaluate_columns, columns, rows), rows, device)
+        return np.asarray(masks.all(axis=0))
+
+
+def _narrow_unlisted(space: Space, needs: _Needs, device: Device) -> Space:
+    """Each limit is a constraint of its own, since one that names few parameters is counted."""
+    group, memory = _describe_limits(device)
+    tests = [_Needs([sizes], []).as_constraint(device, group) for sizes in needs.local_sizes]
+    tests += [_Needs([], [each]).as_constraint(device, memory) for each in needs.local_bytes]
+    needed = [test for test in tests if test.names or not test({})]
+    return constrained(space, needed) if needed else space
+
+
+def _describe_limits(device: Device) -> tuple[str, str]:
+    return (
+        f"{device.max_work_group:,} work-items a group",
+        f"{device.local_memory:,} bytes of local memory",
+    )
+
+
+def _evaluate_columns(columns: Columns, rows: int, formula: Formula) -> Array:
+    """Like `_evaluate`, but a row that fails does not change the verdict on the others."""
+    try:
+        return _as_rows(formula.over(columns, rows).tolist())
+    except (TypeError, ValueError):
+        values = []
+        for row in range(rows):
+            try:
+                values.append(_as_rows([formula({n: columns[n][row] for n in formula.names})])[0])
+            except (TypeError, ValueError):
+                values.append(np.zeros(1))
+        return _as_rows(values)
 
 
 def _evaluate(space: Space, formula: Formula) -> Array:

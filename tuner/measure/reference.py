@@ -103,8 +103,7 @@ class ReferenceKernel:
 
     def launch_for(self, config: Config, outputs: Sequence[WrittenArray]) -> ReferenceLaunch:
         """It is built with the first configuration that gives it the same arguments."""
-        codes = self._space.codes[:, self._columns]
-        first = self._space[(codes == codes[self._space.index(config)]).all(axis=1).argmax()]
+        first = self._space[self._first_like(self._space.index(config))]
         slots, plan = self._planner.slots(first), self._planner.plan(first)
         written = outputs_of(slots.buffers)
         return ReferenceLaunch(
@@ -116,6 +115,19 @@ class ReferenceKernel:
             ),
             [list(written.values()).index(o) for o in in_order_of(outputs, [*written.values()])],
         )
+
+    def _first_like(self, index: int) -> int:
+        """Without a list, each other parameter takes its first value if that is valid."""
+        space = self._space
+        if space.listed:
+            codes = space.codes[:, self._columns]
+            return int((codes == codes[index]).all(axis=1).argmax())
+        row = space.codes_of(index)
+        for column, code in enumerate(space.codes_of(0)):
+            changed = np.where(np.arange(len(row)) == column, code, row)
+            if column not in self._columns and (found := space.find(changed)) >= 0:
+                index, row = found, changed
+        return index
 
 
 def in_order_of(ours: Sequence[WrittenArray], its: Sequence[WrittenArray]) -> list[WrittenArray]:

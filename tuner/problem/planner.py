@@ -55,6 +55,7 @@ from tunefork.tuner.runtimes.plan import (
     Step,
 )
 from tunefork.tuner.runtimes.registry import Language
+from tunefork.tuner.space.grid import examples
 from tunefork.tuner.space.space import Space
 
 MakeFormula = Callable[[Dependent, str], Formula]
@@ -95,7 +96,7 @@ class Planner:
                     f"{name} is both a parameter and a define; its define may only be None, "
                     "which leaves the macro undefined"
                 )
-            for value in values:
+            for value in examples(values):
                 define_line(name, value)
         self._copies: dict[int, tuple[object, Array]] = {}
         self.defines = define_formulas(defines, self.parameters, {})

@@ -14,7 +14,7 @@ from tunefork.tuner.problem.metrics import DerivedMetrics
 from tunefork.tuner.problem.planner import Planner
 from tunefork.tuner.problem.source import Define, Options, ProgramBuilder
 from tunefork.tuner.runtimes.registry import language_named, language_of_files
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, describe_size
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,7 +113,7 @@ class Problem:
         return language_of_files(suffixes, any(size is not None for size in sizes))
 
     def __repr__(self) -> str:
-        return f"<Problem {self.name}: {len(self.space):,} configurations>"
+        return f"<Problem {self.name}: {describe_size(self.space)} configurations>"
 
 
 def planner_for(problem: Problem) -> Planner:

@@ -219,7 +219,7 @@ class JournalWriter:
                 bounds=tuple(result.bounds),
                 size=finite_or_text(result.size),
                 weight=result.weight,
-                space_size=len(result.space) if result.size else 0,
+                space_size=result.space.size if result.size else 0,
                 device=result.device,
                 conditions=self._conditions,
                 parameters=result.space.parameters,

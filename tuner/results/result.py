@@ -218,7 +218,7 @@ class Result:
         order = np.argsort(indices)
         outcomes = [replace(m, scores=None) if m.scores else m for m in self.outcomes()]
         measurements = [outcomes[position] for position in order]
-        space = self.space if len(indices) == len(self.space) else self.space.subset(indices[order])
+        space = self.space if len(indices) == self.space.size else self.space.subset(indices[order])
         return Recording.of(self.name, self.device, space, measurements)
 
     def by_size(self, *names: str) -> Workload:
@@ -375,7 +375,7 @@ def save_results(results: Iterable[Result], path: str | PathLike[str]) -> None:
 def _stored(result: Result) -> result_file.StoredResult:
     fields = _shared_fields(result, result_file.store)
     # A dispatch table needs it, to tell whether the sizes had the same space.
-    whole = result.space_size or len(result.space)
+    whole = result.space_size or result.space.size
     fields["space_size"] = whole if result.size and whole > len(result.measurements) else 0
     return result_file.StoredResult(**fields, parameters=result.space.parameters)
 

@@ -12,7 +12,7 @@ from tunefork.tuner.errors import SearcherError, TuningError, describe_exception
 from tunefork.tuner.results.measurement import Measurement
 from tunefork.tuner.search.protocols import MultiObjectiveSearcher, Searcher, TimeAwareSearcher
 from tunefork.tuner.search.scalarisation import Scalariser
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, canonical_indices, describe_size
 
 
 @dataclass
@@ -31,6 +31,8 @@ class AskTell:
     tells_seconds: bool
     awaiting: deque[list[int]] = field(default_factory=deque)
     """The proposals of each ask that has not been told, the oldest first."""
+    _aliases: dict[int, int] = field(default_factory=dict)
+    """The searcher's own index for each proposal, in a space where a configuration has several."""
     _in_flight: int = 0
     _repeats: int = 0
 
@@ -61,17 +63,18 @@ class AskTell:
         """`proposals` is one of `awaiting`."""
         self.awaiting.remove(proposals)
         self._in_flight -= len(proposals)
+        own = [self._aliases[index] for index in proposals] if self._aliases else proposals
         with errors_of(searcher := self.searcher):
             if self.objectives and isinstance(searcher, MultiObjectiveSearcher):
                 costs = [m.costs if m.ok else (math.inf,) * self.objectives for m in measured]
                 violations = [m.violation if m.ok else math.inf for m in measured]
-                searcher.tell_objectives(proposals, costs, violations)
+                searcher.tell_objectives(own, costs, violations)
             if self.tells_seconds:
                 # Rounded, so that a recording gives the same values whether or not it is compact.
                 building = [round(m.compile_ms / 1000, 9) or math.nan for m in measured]
                 running = [round(m.run_ms / 1000, 9) for m in measured]
-                cast(TimeAwareSearcher, searcher).tell_seconds(proposals, building, running)
-            searcher.tell(proposals, list(map(self.scalarise, proposals, measured)))
+                cast(TimeAwareSearcher, searcher).tell_seconds(own, building, running)
+            searcher.tell(own, list(map(self.scalarise, proposals, measured)))
 
     def _checked_ask(self, count: int) -> list[int]:
         name = type(self.searcher).__name__
@@ -84,13 +87,14 @@ class AskTell:
                 f"{name} must propose integer indices into the space "
                 f"(space.index gives a configuration's): {error}"
             ) from None
-        for index in (min(proposals), max(proposals)) if proposals else ():
-            if not 0 <= index < len(self.space):
-                raise SearcherError(
-                    f"{name} proposed index {index}, "
-                    f"but the space has {len(self.space)} configurations"
-                )
-        return proposals
+        if -1 in (canonical := canonical_indices(self.space, proposals)):
+            raise SearcherError(
+                f"{name} proposed index {proposals[canonical.index(-1)]}, "
+                f"but the space has {describe_size(self.space)} configurations"
+            )
+        if not self.space.size_is_exact:
+            self._aliases.update(zip(canonical, proposals, strict=True))
+        return canonical
 
 
 def repeat_limit(proposed: int) -> int:

@@ -7,6 +7,8 @@ from numbers import Real
 from tunefork.tuner.errors import InputError, require_count, require_positive
 
 DEFAULT_COUNT = 200
+_MAX_COUNT = 20_000_000
+"""Stands for "no limit" in a space that is too large to list."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Budget:
 
     def configurations(self, space_size: int, default: int = DEFAULT_COUNT) -> int:
         """How many distinct configurations this allows; `default` if nothing was set."""
-        limits = [space_size]
+        limits = [min(space_size, _MAX_COUNT)]
         if self.unset:
             limits.append(default)
         if self.count is not None:

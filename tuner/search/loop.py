@@ -123,7 +123,7 @@ class Loop:
 
     def search(self, searcher: Searcher, budget: int, until: float | None = None) -> StopReason:
         """Let `searcher` add up to `budget` configurations, or run `until` that `clock` time."""
-        limit = min(len(self.space), len(self.proposed) + budget)
+        limit = min(self.space.size, len(self.proposed) + budget)
         if not self.halted and len(self.proposed) < limit:
             with errors_of(searcher):
                 searcher.start(self.space, self.rng, limit)
@@ -143,7 +143,7 @@ class Loop:
             if stop_reason:
                 self._drop_unmeasured()
                 return stop_reason
-        if len(self.proposed) == len(self.space):
+        if len(self.proposed) == self.space.size:
             return StopReason.EXHAUSTED
         return self.halted or StopReason.BUDGET
 

@@ -2,17 +2,16 @@
 
 import ast
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.arithmetic import objects
-from tunefork.tuner.expressions.expression import tree_of
+from tunefork.tuner.expressions.expression import Column, Columns, tree_of
 from tunefork.tuner.expressions.formula import Formula
 from tunefork.tuner.expressions.intervals import Interval, Unbounded, truth_of
 from tunefork.tuner.expressions.work_limit import count_work
@@ -26,6 +25,27 @@ _MAX_WITHOUT_BOUNDS = 4096
 _MAX_CACHED = 1 << 24
 _SPOT_CHECKS = 200
 _UNKNOWN, _FALSE, _TRUE = range(3)
+
+
+class ColumnTest(Formula):
+    """A constraint that tunefork adds, as a function of columns of values and their length.
+
+    `identity` stands for it in a digest.
+    """
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        test: Callable[[Columns, int], Mask],
+        label: str,
+        identity: object = None,
+    ) -> None:
+        super().__init__(None, (), label)
+        self.names, self.label, self.identity = list(dict.fromkeys(names)), label, identity
+        self._test = test
+
+    def over(self, columns: Columns, rows: int) -> Column:
+        return self._test(columns, rows).astype(object) if rows else objects([])
 
 
 class Constraint:
@@ -63,6 +83,11 @@ class Constraint:
         holds[valid] = self._evaluate(columns, valid)
         return holds
 
+    def is_certain(self, columns: Mapping[str, Codes]) -> Mask:
+        """Whether bounds show that it holds, whatever the parameters that `columns` lacks."""
+        truth = self._bound(columns) if self._boundable else None
+        return np.asarray(truth is not None and truth.low > 0)
+
     def _evaluate_cached(self, columns: Mapping[str, Codes], valid: Mask) -> Mask:
         """Evaluate each distinct combination once, and cache the result."""
         radices = [len(self._parameters[name]) for name in self.names]
@@ -82,11 +107,16 @@ class Constraint:
 
     def _evaluate(self, columns: Mapping[str, Codes], chosen: Mask) -> Mask:
         values = {
-            name: self._values[name][np.broadcast_to(columns[name], chosen.shape)[chosen]]
+            name: self._values_at(name, np.broadcast_to(columns[name], chosen.shape)[chosen])
             for name in self.names
         }
         self.evaluations += (rows := int(chosen.sum()))
         return self._formula.over(values, rows).astype(bool)
+
+    def _values_at(self, name: str, codes: Codes) -> Column:
+        if name in self._values:
+            return self._values[name][codes]
+        return grid.values_at(self._parameters[name], codes)
 
     def _bound(self, columns: Mapping[str, Codes]) -> Interval | None:
         try:
@@ -97,8 +127,8 @@ class Constraint:
                 for name, numbers in self._numbers.items()
             }
             with np.errstate(all="ignore"):
-                if self._tree:
-                    return truth_of(self._tree, intervals)
+                if self.tree:
+                    return truth_of(self.tree, intervals)
                 value = self._formula.call(intervals)
                 return value.truth() if isinstance(value, Interval) else None
         except (Unbounded, Exception):  # a callable may do anything with an interval
@@ -109,9 +139,10 @@ class Constraint:
         """Whether bounds are worth trying. A callable must treat intervals as it does numbers."""
         if self.combinations <= _MAX_WITHOUT_BOUNDS:
             return False
-        if not all(isinstance(v, int | float) for n in self.names for v in self._parameters[n]):
+        values = (value for n in self.names for value in grid.examples(self._parameters[n]))
+        if not all(isinstance(value, int | float) for value in values):
             return False
-        if self._tree:
+        if self.tree:
             return True
         rng = np.random.default_rng(0)
         sample = {n: rng.integers(len(self._parameters[n]), size=_SPOT_CHECKS) for n in self.names}
@@ -124,7 +155,8 @@ class Constraint:
         return bool(((truth.low <= holds) & (holds <= truth.high)).all())
 
     @cached_property
-    def _tree(self) -> ast.expr | None:
+    def tree(self) -> ast.expr | None:
+        """None unless it is an expression."""
         definition = self._formula.definition
         return tree_of(definition) if isinstance(definition, str) else None
 
@@ -133,8 +165,9 @@ class Constraint:
         return np.zeros(self.combinations, dtype=np.int8)
 
     @cached_property
-    def _values(self) -> dict[str, NDArray[Any]]:
-        return {name: objects(self._parameters[name]) for name in self.names}
+    def _values(self) -> dict[str, Column]:
+        each = ((name, self._parameters[name]) for name in self.names)
+        return {name: objects(values) for name, values in each if isinstance(values, tuple)}
 
     @cached_property
     def _numbers(self) -> dict[str, NDArray[np.float64]]:
@@ -150,6 +183,15 @@ def parts_of(formula: Formula, parameters: Parameters) -> list[Constraint]:
         with suppress(InputError, RecursionError):
             parts = [Formula(ast.unparse(node), parameters, "constraint") for node in nodes]
     return [Constraint(part, parameters, formula.label) for part in parts]
+
+
+def connected(parameters: Parameters, constraints: list[Constraint]) -> list[list[str]]:
+    """The parameters, in groups that no constraint spans. Constants get an empty group."""
+    groups = [{name} for name in parameters]
+    for constraint in constraints:
+        joined = [group for group in groups if not group.isdisjoint(constraint.names)]
+        groups = [group for group in groups if group not in joined] + [set().union(*joined)]
+    return [[name for name in parameters if name in group] for group in groups]
 
 
 def _conjuncts(node: ast.expr) -> Iterator[ast.expr]:

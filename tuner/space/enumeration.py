@@ -5,7 +5,7 @@ parameter at a time, and the size of the space is known before it is built.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Formula
 from tunefork.tuner.space import grid
-from tunefork.tuner.space.constraint import Constraint, Mask, parts_of
+from tunefork.tuner.space.constraint import Constraint, Mask, connected, parts_of
 from tunefork.tuner.space.grid import Codes, Parameters
+from tunefork.tuner.space.values import MAX_VALUES
 
 MAX_CONFIGURATIONS = 20_000_000
 MAX_CODES = 500_000_000
@@ -28,31 +29,39 @@ MAX_EVALUATIONS = 20_000_000
 
 # A product this small is quick in any order.
 _SMALL_PRODUCT = 1 << 20
+_LONG_STEP = 1 << 21
 _ORDERING_SAMPLE = 2000
 _SIZE_SAMPLE = 50_000
 # An estimate must exceed a limit by this factor, to allow for sampling error.
 _MARGIN = 1.2
 
-_ADVICE_FEWER_VALUES = "List fewer values (powers of two, say), add constraints, or tune in stages"
-_ADVICE_PRUNE_EARLIER = (
-    "List fewer values, or write constraints as expressions that each name few parameters, "
-    "which prune earlier"
-)
+
+class TooLargeError(Exception):
+    """Listing the space would exceed a limit."""
 
 
-def valid_codes(parameters: Parameters, formulas: list[Formula]) -> Codes:
-    """One row of codes for each valid configuration, the last parameter changing fastest."""
+def max_configurations(parameters: Parameters) -> int:
+    return min(MAX_CONFIGURATIONS, MAX_CODES // max(1, len(parameters)))
+
+
+def valid_codes(
+    parameters: Parameters, formulas: list[Formula], is_too_large: Callable[[], bool]
+) -> Codes:
+    """One row of codes for each valid configuration, the last parameter changing fastest.
+
+    `is_too_large` is asked before each long step, so that a huge space is given up early.
+    """
     constraints = [part for formula in formulas for part in parts_of(formula, parameters)]
-    limit = min(MAX_CONFIGURATIONS, MAX_CODES // max(1, len(parameters)))
+    limit = max_configurations(parameters)
     radices = [len(values) for values in parameters.values()]
     strides = grid.strides_of(radices)
     group_keys: list[NDArray[Any]] = []
-    for names in _connected(parameters, constraints):
+    for names in connected(parameters, constraints):
         own = [c for c in constraints if set(c.names) <= set(names)]
         group = _Group({name: parameters[name] for name in names}, own, limit)
-        group.solve()
-        if (size := math.prod(map(len, group_keys)) * group.rows) > limit:
-            raise _too_large(f"it has {size:,} configurations or more", limit, _ADVICE_FEWER_VALUES)
+        group.solve(is_too_large)
+        if math.prod(map(len, group_keys)) * group.rows > limit:
+            raise TooLargeError
         positions = [list(parameters).index(name) for name in group.columns]
         group_keys.append(grid.keys_of(group.columns.values(), strides[positions], group.rows))
     keys = np.zeros(1, dtype=np.int32 if math.prod(radices) < 2**31 else strides.dtype)
@@ -62,23 +71,19 @@ def valid_codes(parameters: Parameters, formulas: list[Formula]) -> Codes:
     return grid.codes_of(keys, radices, grid.code_dtype(parameters))
 
 
-def _connected(parameters: Parameters, constraints: list[Constraint]) -> list[list[str]]:
-    """The parameters, in groups that no constraint spans. Constants get an empty group."""
-    groups = [{name} for name in parameters]
-    for constraint in constraints:
-        joined = [group for group in groups if not group.isdisjoint(constraint.names)]
-        groups = [group for group in groups if group not in joined] + [set().union(*joined)]
-    return [[name for name in parameters if name in group] for group in groups]
-
-
-def _too_large(reason: str, limit: int, advice: str) -> InputError:
-    return InputError(f"the space is too large: {reason}, and the limit is {limit:,}. {advice}.")
+def group_codes(parameters: Parameters, constraints: list[Constraint], limit: int) -> Codes:
+    """The valid combinations of one group, in no particular order, if they are at most `limit`."""
+    group = _Group(parameters, constraints, limit)
+    group.solve(is_too_large=lambda: False)
+    return np.column_stack([group.columns[name] for name in parameters])
 
 
 class _Group:
     """The valid combinations of the parameters bound so far, as a column of codes for each."""
 
     def __init__(self, parameters: Parameters, constraints: list[Constraint], limit: int) -> None:
+        if any(len(values) > MAX_VALUES for values in parameters.values()):
+            raise TooLargeError
         self.columns: dict[str, Codes] = {}
         self.rows = 1
         dtype = grid.code_dtype(parameters)
@@ -87,10 +92,12 @@ class _Group:
         self._failures: dict[Constraint, InputError] = {}
         self._limit = limit
 
-    def solve(self) -> None:
+    def solve(self, is_too_large: Callable[[], bool]) -> None:
         self._drop_impossible_values()
         while self._unbound:
             for name in self._next_names():
+                if self.rows * len(self._unbound[name]) > _LONG_STEP and is_too_large():
+                    raise TooLargeError
                 self._bind(name)
         # A constraint that still raises, after all the others have pruned, is reported.
         for constraint in self._pending:
@@ -160,7 +167,7 @@ class _Group:
             child_counts.append(valid.sum(axis=1, dtype=np.int32))
             children.append(np.broadcast_to(codes, valid.shape)[valid])
             if (kept := kept + len(children[-1])) > self._limit:
-                raise self._too_many(name, f"over {self._limit:,}")
+                raise TooLargeError
         if not kept:
             raise constraints[last_applied].empty_space_error()
         counts = np.concatenate(child_counts)
@@ -187,28 +194,10 @@ class _Group:
             return
         scale = candidates / _SIZE_SAMPLE
         before = [constraint.evaluations for constraint in constraints]
-        if (
-            survivors := self._sample_survivors([name], _SIZE_SAMPLE) * scale
-        ) > _MARGIN * self._limit:
-            raise self._too_many(name, f"about {_roughly(survivors)}")
-        if candidates > MAX_CANDIDATES:
-            reason = f"adding {name} makes {candidates:,} combinations to check"
-            raise _too_large(reason, MAX_CANDIDATES, _ADVICE_PRUNE_EARLIER)
+        survivors = self._sample_survivors([name], _SIZE_SAMPLE) * scale
+        if survivors > _MARGIN * self._limit or candidates > MAX_CANDIDATES:
+            raise TooLargeError
         for constraint, earlier in zip(constraints, before, strict=True):
             needed = min((constraint.evaluations - earlier) * scale, constraint.combinations)
             if needed > _MARGIN * MAX_EVALUATIONS:
-                reason = f"{constraint.label} would be evaluated about {_roughly(needed)} times"
-                raise _too_large(reason, MAX_EVALUATIONS, _ADVICE_PRUNE_EARLIER)
-
-    def _too_many(self, name: str, count: str) -> InputError:
-        for failure in self._failures.values():
-            return failure  # the likelier cause, since a constraint that fails prunes nothing
-        reason = f"{', '.join([*self.columns, name])} have {count} combinations"
-        if later := [other for other in self._unbound if other != name]:
-            reason += f" that cannot be ruled out before {', '.join(later)} are known"
-        advice = f"{_ADVICE_FEWER_VALUES}. A constraint prunes earlier if it names fewer parameters"
-        return _too_large(reason, self._limit, advice if later else _ADVICE_FEWER_VALUES)
-
-
-def _roughly(estimate: float) -> str:
-    return f"{float(f'{estimate:.2g}'):,.0f}"
+                raise TooLargeError

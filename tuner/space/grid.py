@@ -16,28 +16,35 @@ from tunefork.tuner.expressions.arithmetic import objects
 from tunefork.tuner.expressions.expression import Column
 from tunefork.tuner.expressions.formula import Formula, ParameterValue
 from tunefork.tuner.expressions.work_limit import count_work
-from tunefork.tuner.space.values import ordered, parameter_value
+from tunefork.tuner.space.permutation import Permutation
+from tunefork.tuner.space.values import MAX_VALUES, ordered, parameter_value
 
 Codes = NDArray[np.signedinteger[Any]]
-Parameters = Mapping[str, tuple[ParameterValue, ...]]
+Values = tuple[ParameterValue, ...] | Permutation
+"""The values of one parameter. A long `Permutation` cannot be iterated."""
+Parameters = Mapping[str, Values]
+Positions = Mapping[object, int] | Permutation
+"""Its `get` gives a value's code."""
 
-MAX_VALUES = 1_000_000
 CHUNK = 1 << 16
 """The number of rows processed at a time, chosen to fit the processor's cache."""
+_MOST_SHOWN = 100
 
 
 def clean_parameters(
     parameters: Mapping[str, Iterable[Any]],
-) -> dict[str, tuple[ParameterValue, ...]]:
+) -> dict[str, Values]:
     """The user's parameters as tuples of plain values, or an error that names the cause."""
     if not isinstance(parameters, Mapping):
         raise InputError("parameters must map each name to a list of values, as in {'WGS': [64]}")
     return {name: _clean_values(name, values) for name, values in parameters.items()}
 
 
-def _clean_values(name: str, values: Iterable[Any]) -> tuple[ParameterValue, ...]:
+def _clean_values(name: str, values: Iterable[Any]) -> Values:
     if not isinstance(name, str) or not name:
         raise InputError(f"a parameter's name must be a string, not {name!r}")
+    if isinstance(values, Permutation):
+        return values
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"parameter {name} needs a list of values, such as [{values!r}]")
     cleaned: dict[ParameterValue, None] = {}
@@ -60,12 +67,49 @@ def _clean_values(name: str, values: Iterable[Any]) -> tuple[ParameterValue, ...
 def code_dtype(parameters: Parameters) -> type[np.signedinteger[Any]]:
     # Signed, so that a searcher's `code - 1` does not wrap around.
     longest = max(map(len, parameters.values()), default=0)
-    return np.int16 if longest < np.iinfo(np.int16).max else np.int32
+    return next((t for t in (np.int16, np.int32) if longest < np.iinfo(t).max), np.int64)
+
+
+def integer_dtype(limit: int) -> Any:
+    """For integers up to `limit`. Past 63 bits they are Python's own, which never overflow."""
+    return np.int64 if limit < 2**63 else object
+
+
+def values_at(values: Values, codes: Codes) -> Column:
+    if isinstance(values, Permutation):
+        return values.values_at(codes)
+    if len(codes) < len(values):
+        return objects([values[code] for code in codes.tolist()])
+    return objects(values)[codes]
+
+
+def positions_of(values: Values) -> Positions:
+    if isinstance(values, Permutation):
+        return values
+    return {value: code for code, value in enumerate(values)}
+
+
+def examples(values: Values) -> tuple[ParameterValue, ...]:
+    """The values to look at for their types: all, but only one order of a permutation."""
+    return (values.items,) if isinstance(values, Permutation) else values
+
+
+def are_integers(values: Values) -> bool:
+    """Whether all are integers that fit NumPy's."""
+    return all(isinstance(value, int) and abs(value) < 2**63 for value in examples(values))
+
+
+def not_among(name: str, value: object, values: Values) -> str:
+    """The message for a value that a parameter does not have."""
+    if isinstance(values, Permutation):
+        return f"{name}={value!r} is not an order of {list(values.items)}"
+    more = f" and {len(values) - _MOST_SHOWN:,} more" * (len(values) > _MOST_SHOWN)
+    return f"{name}={value!r} is not one of {list(values[:_MOST_SHOWN])}{more}"
 
 
 def strides_of(radices: list[int]) -> NDArray[Any]:
     """Each code's multiplier in a key. Past 63 bits, keys are Python integers."""
-    dtype = np.int64 if math.prod(radices) < 2**63 else object
+    dtype = integer_dtype(math.prod(radices))
     return np.array([math.prod(radices[i + 1 :]) for i in range(len(radices))], dtype=dtype)
 
 
@@ -114,7 +158,7 @@ def evaluate(
     else:
         distinct, combination = np.unique(keys, return_inverse=True)
     values = {
-        name: objects(parameters[name])[(distinct // stride % radix).astype(np.intp)]
+        name: values_at(parameters[name], (distinct // stride % radix).astype(np.intp))
         for name, stride, radix in zip(formula.names, strides, radices, strict=True)
     }
     return formula.over(values, len(distinct)), combination

@@ -15,6 +15,8 @@ from tunefork.tuner.expressions.evaluators import MAX_TUPLE_ITEMS, item_count
 from tunefork.tuner.expressions.expression import tree_of
 from tunefork.tuner.expressions.formula import ParameterValue, Value, read_value
 
+MAX_VALUES = 1_000_000
+
 _PUNCTUATION = re.compile(r"""[][()\s'"]""")
 _NUMPY_TYPES = np.generic, np.ndarray
 _ITEM_TYPES = int, str, type(None)

@@ -155,7 +155,6 @@ def test_from_configurations_and_where():
         ({"a": [1]}, ["open('x')"], "unknown function 'open'"),
         ({"a": [9]}, ["a ** a ** a"], "too large"),
         ({"a": [9]}, ["'x' * 10 ** a"], "TypeError"),
-        (dict.fromkeys("abcd", range(1000)), [], "too large.*limit"),
         (TWELVE, [lambda a, b: len(a) > b, " != ".join(TWELVE)], "failed at a=.*TypeError"),
     ],
 )
@@ -240,18 +239,24 @@ def test_a_callable_that_treats_intervals_differently_is_not_bounded():
 
 
 @pytest.mark.parametrize(
-    ("parameters", "constraints", "advice"),
+    ("parameters", "constraints", "size"),
     [
-        (TWELVE, ["a < b"], "limit is 20,000,000. List fewer values"),
-        (TWELVE, [" != ".join(TWELVE)], "names fewer parameters"),
-        (dict.fromkeys("ab", range(30_000)), ["a == b"], "900,000,000 combinations to check"),
-        (dict.fromkeys("abc", range(400)), [lambda a, b, c: a is b is c], "as expressions"),
+        (dict.fromkeys("abcd", range(1000)), [], 10**12),
+        (TWELVE, ["a < b"], 45 * 10**10),
+        (TWELVE, [" != ".join(TWELVE)], 10 * 9**11),
+        (dict.fromkeys("ab", range(30_000)), ["a == b"], None),
+        (dict.fromkeys("abc", range(400)), [lambda a, b, c: a is b is c], None),
     ],
 )
-def test_a_refusal_says_what_to_do_before_much_memory_is_taken(parameters, constraints, advice):
+def test_a_space_past_the_limits_is_counted_or_refused_in_little_memory(
+    parameters, constraints, size
+):
     tracemalloc.start()
-    with pytest.raises(TuningError, match=f"too large.*{advice}"):
-        Space(parameters, constraints)
+    if size:
+        assert len(Space(parameters, constraints)) == size
+    else:
+        with pytest.raises(TuningError, match=r"too large.*too tight.*List fewer values"):
+            Space(parameters, constraints)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 300e6

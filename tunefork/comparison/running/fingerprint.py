@@ -13,7 +13,7 @@ from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.results.recording import Recording
 from tunefork.tuner.search.plugins import Spec
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, content_of
 
 _PACKAGE = Path(__file__).parents[2]
 _SEARCH_CODE = ("searchers", "models", "tuner/search", "tuner/space")
@@ -61,7 +61,7 @@ class _SearcherHasher(Hasher):
             case Recording():
                 value = value.space, value.costs, value.seconds, value.compile_seconds
             case Space():  # without its indexes, which are built on demand
-                value = repr(value.parameters), value.codes
+                value = repr(value.parameters), content_of(value)
             case Spec():
                 value = value.name, dict(value.settings), value.create()
             case str() if ".py:" in value and value not in self._followed:

@@ -9,8 +9,9 @@ from tunefork.problem_files.t1 import schema
 from tunefork.problem_files.t1.parsing import error_context, warn
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Formula, describe_config
-from tunefork.tuner.space.space import Space
+from tunefork.tuner.space.space import Space, quick_sample
 
+_SAMPLE = 2000
 _BLOCK_SIZES = "block_size_x", "block_size_y", "block_size_z"
 _GRID_SIZES = "grid_size_x", "grid_size_y", "grid_size_z"
 _DEFAULT_BLOCK = "256", "1", "1"
@@ -56,9 +57,10 @@ def _from_global_size(kernel: schema.Kernel, space: Space) -> LaunchSizes:
 
 
 def _warn_if_rounded(axis: str, uneven: str, space: Space) -> None:
+    checked = _to_check(space)
     with error_context(f"GlobalSize.{axis} and LocalSize.{axis}"):
-        values, combination = space.evaluate(Formula(uneven, space.parameters, "the test"))
-    if some := _describe_subset(space, values.astype(bool)[combination]):
+        values, combination = checked.evaluate(Formula(uneven, space.parameters, "the test"))
+    if some := _describe_subset(space, checked, values.astype(bool)[combination]):
         warn(
             f"GlobalSize.{axis} is rounded up to a multiple of LocalSize.{axis} in {some}, so the "
             "kernel must check its bounds"
@@ -105,20 +107,29 @@ def _axis_sizes(axes: schema.Axes | None) -> list[str | None]:
 def checked_size(size: schema.Size | None, space: Space, location: str, least: int = 1) -> str:
     """Evaluate a size over the whole space to check it, and return its expression."""
     text = "1" if size is None else str(size).strip()
+    checked = _to_check(space)
     with error_context(location):
-        values, combination = space.evaluate(Formula(text, space.parameters, "the size"))
+        values, combination = checked.evaluate(Formula(text, space.parameters, "the size"))
     usable = np.array([isinstance(value, int | float) and value >= least for value in values])
     if not usable.any():
         raise InputError(
             f"{location} is {values[0]!r:.60}, but must be a number of at least {least}"
         )
-    if some := _describe_subset(space, ~usable[combination]):
+    if some := _describe_subset(space, checked, ~usable[combination]):
         warn(f"{location} is not a number of at least {least} in {some}, so those will fail")
     return text
 
 
-def _describe_subset(space: Space, chosen: NDArray[np.bool_]) -> str | None:
+def _to_check(space: Space) -> Space:
+    """All configurations, or a sample if they are too many to list."""
+    if space.listed:
+        return space
+    return space.subset(quick_sample(space, np.random.default_rng(0), _SAMPLE))
+
+
+def _describe_subset(space: Space, checked: Space, chosen: NDArray[np.bool_]) -> str | None:
     if not chosen.any():
         return None
-    example = describe_config(space[chosen.argmax()])
-    return f"{chosen.sum():,} of {len(space):,} configurations, such as {example}"
+    example = describe_config(checked[chosen.argmax()])
+    sampled = "" if space.listed else " sampled"
+    return f"{chosen.sum():,} of {len(checked):,}{sampled} configurations, such as {example}"

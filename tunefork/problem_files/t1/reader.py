@@ -22,11 +22,11 @@ from tunefork.problem_files.t1.settings import (
 )
 from tunefork.problem_files.t1.space import MAX_SECONDS, MAX_STEPS, read_space
 from tunefork.tuner.errors import InputError, TuningError, unknown
-from tunefork.tuner.expressions.formula import ParameterValue
 from tunefork.tuner.expressions.work_limit import limit_work
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.runtimes.registry import LANGUAGES
 from tunefork.tuner.search.budget import Budget
+from tunefork.tuner.space.grid import Values
 from tunefork.tuner.space.space import Space
 
 _INCLUDE_OPTION = re.compile(r'(?<!\S)-I\s*(?:"([^"]*)"|([^\s"\']+))')
@@ -37,8 +37,9 @@ class T1Summary:
     """What `tunefork show` prints about a T1 file. The field names are its JSON keys."""
 
     configurations: int
+    count_is_exact: bool
     combinations: int
-    parameters: dict[str, tuple[ParameterValue, ...]]
+    parameters: dict[str, Values]
     conditions: list[str]
     obstacles: list[str]
     """The errors that would prevent tuning."""
@@ -204,7 +205,8 @@ def summarize(file: T1File) -> T1Summary:
         except TuningError as error:
             obstacles.append(str(error))
     return T1Summary(
-        configurations=len(space),
+        configurations=space.size,
+        count_is_exact=space.size_is_exact,
         combinations=math.prod(map(len, space.parameters.values())),
         parameters=space.parameters,
         conditions=[condition.expression for condition in file._configuration_space.conditions],

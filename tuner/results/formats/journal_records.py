@@ -24,6 +24,7 @@ from tunefork.tuner.results.measurement import Status
 from tunefork.tuner.results.model_report import ModelReport
 from tunefork.tuner.results.result import ConfigKey, Result, config_key
 from tunefork.tuner.results.time_spent import TimeSpent
+from tunefork.tuner.space.grid import Values
 from tunefork.tuner.space.space import Space
 
 logger = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class Start(_Record, tag="start", kw_only=True):
     space_size: int = 0
     device: str
     conditions: dict[str, str]
-    parameters: dict[str, tuple[ParameterValue, ...]]
+    parameters: dict[str, Values]
     searcher: str
     seed: int
     batch: int

@@ -174,7 +174,13 @@ def encode(result: Result) -> bytes:
         "kernel_name": result.name,
         "problem_size": list(map(int, sizes)) if all(map(str.isdecimal, sizes)) else [1],
         "tune_params_keys": list(parameters),
-        "tune_params": parameters,
+        "tune_params": {
+            # A permutation may have too many orders to list.
+            name: values
+            if isinstance(values, tuple)
+            else list(dict.fromkeys(m.config[name] for m in measurements))
+            for name, values in parameters.items()
+        },
         "objective": [objective, *others] if others else objective,
     }
     lines = [to_json({key: entry})[1:-1] for key, entry in entries.items()]

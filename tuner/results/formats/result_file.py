@@ -20,10 +20,11 @@ import msgspec
 import numpy as np
 
 from tunefork.tuner.errors import InputError, TuningError
-from tunefork.tuner.expressions.formula import Config, ParameterValue, Value, describe_config
+from tunefork.tuner.expressions.formula import Config, Value, describe_config
 from tunefork.tuner.results.measurement import Measurement, Scores, Status
 from tunefork.tuner.results.model_report import ModelReport
 from tunefork.tuner.results.time_spent import TimeSpent
+from tunefork.tuner.space.grid import Values
 from tunefork.tuner.space.space import Space
 
 FORMAT = "tunefork-result"
@@ -121,7 +122,7 @@ class StoredResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     model: ModelReport | None = None
     baseline: Config | None = None
     margin: float = DEFAULT_MARGIN
-    parameters: dict[str, tuple[ParameterValue, ...]]
+    parameters: dict[str, Values]
     finalists: tuple[StoredMeasurement, ...] = ()
     rejected: tuple[StoredMeasurement, ...] = ()
     measurements: tuple[StoredMeasurement, ...]
