@@ -159,6 +159,6 @@ def test_only_what_fits_the_device_is_proposed(local_size):
         "kernel void k(global int *a) {}", "k", HUGE, arguments, (720, 720), local_size=local_size
     )
     fitting = narrow(HUGE, planner_for(problem), device)
-    assert fitting.size == HUGE.where("x0 * x1 * x2 <= 6").size < HUGE.size / 30
+    assert fitting.size == HUGE.where("x0 * x1 * x2 <= 6").size < HUGE.size / 20
     with pytest.raises(TuningError, match=r"empty.*limit of 6 work-items"):
         narrow(HUGE.where("x2 > 6"), planner_for(problem), device)

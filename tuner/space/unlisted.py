@@ -59,10 +59,10 @@ class Unlisted:
         traced = {f: expression for f in formulas if (expression := self._trace(f, rng))}
         groups = (traced and self._build_traced(formulas, traced, rng)) or self._build(formulas)
         self.acceptance = self._estimate_acceptance(rng)
-        if self.acceptance < _LOW_ACCEPTANCE and len(groups) > 1:
-            if (listed := list(map(self._listed_if_small, groups))) != groups:
-                self._use(listed)
-                self.acceptance = self._estimate_acceptance(rng)
+        slow = self.acceptance < _LOW_ACCEPTANCE and len(groups) > 1
+        if slow and (listed := list(map(self._listed_if_small, groups))) != groups:
+            self._use(listed)
+            self.acceptance = self._estimate_acceptance(rng)
         if self.acceptance < MIN_ACCEPTANCE:
             raise self._too_tight_error()
         self.size = self.ranks if self.is_exact else _two_digits(self.ranks, self.acceptance)

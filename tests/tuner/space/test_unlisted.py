@@ -230,7 +230,7 @@ def test_a_parameter_with_very_many_values_has_few_neighbours_near_and_far():
 def test_one_constraint_may_guard_another():
     parameters = digits(15) | {"a": [4], "b": [0, 2], "c": [0, 1]}
     assert len(Space(parameters, ["a % b == 0", "b + c * 0 != 0"])) == 2 * 10**15
-    with pytest.raises(TuningError, match="b=0.*ZeroDivisionError"):
+    with pytest.raises(TuningError, match=r"b=0.*ZeroDivisionError"):
         Space(parameters, ["a % b == 0"])
 
 
