@@ -87,7 +87,7 @@ def timed(build: Callable[[], int | None]) -> Build:
 def ours(case: str) -> Build:
     def build() -> int | None:
         try:
-            return len(Space(*CASES[case]))
+            return Space(*CASES[case]).size
         except TuningError:
             return None
 
@@ -112,7 +112,7 @@ def afresh(builder: Callable[[str], Build], case: str, runs: int = 1) -> Build:
 
 def show(name: str, build: Build) -> Build:
     size = "refused" if build.size is None else f"{build.size:,}"
-    print(f"{name:38}{size:>12}{build.seconds:9.3f}{build.cpu_seconds:9.3f}{build.peak_mb:9.0f}")
+    print(f"{name:38}{size:>16}{build.seconds:9.3f}{build.cpu_seconds:9.3f}{build.peak_mb:9.0f}")
     return build
 
 
@@ -133,7 +133,7 @@ def show_lookups(space: Space) -> None:
 
 
 def main() -> None:
-    print(f"{'':38}{'valid':>12}{'wall s':>9}{'CPU s':>9}{'peak MB':>9}")
+    print(f"{'':38}{'valid':>16}{'wall s':>9}{'CPU s':>9}{'peak MB':>9}")
     seconds = []
     names = list(CASES)
     for case in names[:2]:

@@ -1,1 +1,1 @@
-"""The search space: enumerating valid configurations, and finding their neighbours."""
+"""The search space: listing or numbering the valid configurations, and finding their neighbours."""
