@@ -123,7 +123,9 @@ def main() -> None:
     for searcher in SEARCHERS:
         table = np.array([scores(space, searcher, seed) for seed in range(arguments.seeds)])
         errors = table.std(axis=0) / math.sqrt(max(1, len(table) - 1))
-        cells = (f"{mean:.3f} ± {error:.3f}" for mean, error in zip(table.mean(0), errors, strict=True))
+        cells = (
+            f"{mean:.3f} ± {error:.3f}" for mean, error in zip(table.mean(0), errors, strict=True)
+        )
         print(f"{searcher:8}", "  ".join(cells))
 
 

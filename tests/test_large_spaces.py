@@ -148,7 +148,7 @@ def test_a_kernel_is_tuned_and_its_winner_stored():
     assert all(m.ok for m in result.measurements)
     assert tunefork.retrieve_parameters(problem) == result.best.config
     with pytest.raises(TuningError, match="breaks a constraint"):
-        tunefork.override_parameters(problem, result.best.config | {"x0": 2, "x1": 1})
+        tunefork.override_parameters(problem, None, result.best.config | {"x0": 2, "x1": 1})
 
 
 @pytest.mark.parametrize("local_size", [("x0 * x1", "x2"), lambda x0, x1, x2: (x0 * x1, x2)])

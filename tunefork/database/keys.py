@@ -327,4 +327,6 @@ def _stored_define(value: Any) -> ParameterValue:
 
 def _hash(*values: object) -> str:
     """A hash that is stored in users' databases, so its encoding must never change."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()[
+        :16
+    ]

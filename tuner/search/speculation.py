@@ -25,7 +25,7 @@ _SLOW_FACTOR = 2.0
 _MIN_SLOW_SECONDS = 0.5
 _WAITS_KEPT = 31
 _MAX_COPY_BYTES = 64 << 20
-_COPYABLE_PACKAGES = {"tunefork", "numpy", "builtins", "collections"}
+_COPYABLE_PACKAGES = {"tunefork", "numpy", "builtins", "collections", "functools"}
 _ASSUMED = Measurement({}, Status.COMPILE_ERROR)
 
 
