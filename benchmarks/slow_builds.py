@@ -35,7 +35,7 @@ def problem() -> tunefork.Problem:
         "f",
         tunefork.Space({"A": range(1, 31), "B": range(1, 31)}),
         [tunefork.Output(np.zeros(1, np.int32), expected=np.ones(1, np.int32))],
-        options=lambda A, B: [f"-DSLOW={int((7 * A + 3 * B) % 10 == 0)}"],  # noqa: N803
+        options=lambda A, B: [f"-DSLOW={int((7 * A + 3 * B) % 10 == 0)}"],
         language="c",
     )
 

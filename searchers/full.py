@@ -11,13 +11,17 @@ MAX_PROPOSALS = 4096
 """Enough to keep any backend busy, without queueing millions of indices in a timed run."""
 
 
+def require_list(space: Space) -> None:
+    if not space.listed:
+        raise needs_list(space, "the searcher 'full'", "use another, such as 'bayes'")
+
+
 @dataclass
 class Full:
     """Try every configuration, in the order of the space."""
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
-        if not space.listed:
-            raise needs_list(space, "the searcher 'full'", "use another, such as 'bayes'")
+        require_list(space)
         self._untried = range(budget)
 
     def ask(self, n: int) -> Sequence[int]:

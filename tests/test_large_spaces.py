@@ -1,5 +1,6 @@
 """Spaces that are too large to list, permutations and conditions, through the whole product."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -162,3 +163,33 @@ def test_only_what_fits_the_device_is_proposed(local_size):
     assert fitting.size == HUGE.where("x0 * x1 * x2 <= 6").size < HUGE.size / 20
     with pytest.raises(TuningError, match=r"empty.*limit of 6 work-items"):
         narrow(HUGE.where("x2 > 6"), planner_for(problem), device)
+
+
+@pytest.mark.parametrize("name", ["estimated", "past 63 bits"])
+def test_a_workload_is_tuned_saved_and_dispatched(tmp_path, name):
+    def make(n):
+        return Function(lambda config: n * cost(config), SPACES[name], name="sum")
+
+    workload = tunefork.Workload(make, [{"n": 1}, {"n": 4}])
+    results = tunefork.tune(workload, budget=20, seed=0, progress=False)
+    assert results.dispatch()(n=4) in SPACES[name]
+    results.save(tmp_path / "saved.json")
+    loaded = tunefork.load(tmp_path / "saved.json", results.best_name)
+    assert loaded.space_size == SPACES[name].size
+    with pytest.raises(TuningError, match="fraction needs a list"):
+        tunefork.tune(workload, fraction=0.5)
+
+
+def test_a_t1_file_may_have_a_space_too_large_to_list(tmp_path):
+    (tmp_path / "k.cl").write_text("kernel void k() {}")
+    names = [f"x{n}" for n in range(30)]
+    space = {
+        "TuningParameters": [{"Name": n, "Type": "int", "Values": "range(1, 9)"} for n in names],
+        "Conditions": [{"Expression": " + ".join(names) + " <= 90"}],
+    }
+    kernel = {"Language": "OpenCL", "KernelName": "k", "KernelFile": "k.cl"}
+    kernel |= {"GlobalSize": {"X": "64"}, "LocalSize": {"X": "x0"}}
+    document = {"ConfigurationSpace": space, "KernelSpecification": kernel}
+    (tmp_path / "t1.json").write_text(json.dumps(document))
+    with pytest.warns(UserWarning, match="rounded up.* of 2,000 sampled configurations"):
+        assert tunefork.T1File(tmp_path / "t1.json").problem.space.size > 10**20

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from tunefork.progress import Progress
+from tunefork.searchers.full import require_list
 from tunefork.strategy import Outcome, Strategy
 from tunefork.tuner.backends.backend import Backend
 from tunefork.tuner.callables import identify
@@ -26,7 +27,7 @@ from tunefork.tuner.search.budget import Budget, default_batch
 from tunefork.tuner.search.loop import Loop, StopReason
 from tunefork.tuner.search.objective import Objective, Scorer
 from tunefork.tuner.search.previous_result import is_measured_under, reusable_measurements
-from tunefork.tuner.space.space import needs_list
+from tunefork.tuner.space.space import Space, needs_list
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +51,13 @@ class Request:
     progress: bool
     objectives: Sequence[Objective] = ()
 
+    def check_space(self, space: Space) -> None:
+        """Refuse the settings that need a list, if `space` has none."""
+        if self.budget.fraction is not None and not space.listed:
+            raise needs_list(space, "fraction", "give a budget or seconds")
+        if self.strategy.is_exhaustive:
+            require_list(space)
+
 
 class Session:
     """Tunes one target on one backend. Construction checks the settings and starts nothing.
@@ -69,8 +77,7 @@ class Session:
         self.progress: Progress | None = None
         space, final = backend.space, request.final
         baseline = [] if final.baseline is None else [final.baseline]
-        if request.budget.fraction is not None and not space.listed:
-            raise needs_list(space, "fraction", "give a budget or seconds")
+        request.check_space(space)
         self._planned_count = request.strategy.planned(request.budget, space.size)
         initial = list(dict.fromkeys(map(backend.index, [*baseline, *request.initial])))
         self.initial = initial[: max(self._planned_count, len(baseline))]

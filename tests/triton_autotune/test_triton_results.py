@@ -141,6 +141,16 @@ def test_a_search_keeps_its_budget_and_a_new_key_starts_from_the_last_winner(sea
     assert third.measurements[0].config == second.best.config
 
 
+def test_a_space_too_large_to_list_is_searched_and_its_winner_stored():
+    space = Space({"BLOCK": [32, 64], "num_stages": range(1, 10_000), "maxnreg": range(1, 10_000)})
+    assert not space.listed
+    first, second = (autotune(space=space, key=[], budget=3)(double) for _ in range(2))
+    for kernel in first, second:
+        doubled(kernel)
+    assert len(only_result(first).measurements) == 3
+    assert list(second.cache.values()) == list(first.cache.values())
+
+
 def test_a_search_stops_when_its_time_is_up():
     space = Space({"BLOCK": [32, 64], "num_stages": range(1, 5000)})
     doubled(kernel := autotune(space=space, key=[], seconds=0.3, searcher="random")(double))

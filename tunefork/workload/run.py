@@ -107,6 +107,7 @@ class WorkloadRun:
             log_start(f"{target.name} at {len(self._order)} sizes", backend)
             self._fix_search(backend)
         request, final = self._request, self._request.final
+        request.check_space(backend.space)
         baseline = self._valid(backend, [] if final.baseline is None else [final.baseline])
         own = replace(
             request,

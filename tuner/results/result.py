@@ -237,7 +237,9 @@ class Result:
         values = {name: each for name, each in self.space.parameters.items() if name not in names}
         inherited = {name: getattr(self, name) for name in ("device", "verified", "objective")}
         listed, recordings = [self.space.parameters[name] for name in names], []
-        for key in sorted(groups, key=lambda key: list(map(tuple.index, listed, key))):
+        for key in sorted(
+            groups, key=lambda key: [v.index(k) for v, k in zip(listed, key, strict=True)]
+        ):
             space = Space.from_configurations([m.config for m in groups[key]], values)
             size = stored_size(dict(zip(names, key, strict=True)))
             recordings.append(Result(self.name, space, groups[key], size=size, **inherited))

@@ -10,6 +10,7 @@ from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.expressions.expression import MAX_LIST, Expression, list_of
 from tunefork.tuner.expressions.formula import Formula, ParameterValue
 from tunefork.tuner.expressions.work_limit import limit_work
+from tunefork.tuner.space.diagram_builder import MAX_EDGES
 from tunefork.tuner.space.space import Space
 from tunefork.tuner.space.values import parameter_value
 
@@ -18,6 +19,8 @@ MAX_SECONDS = 20
 _MAX_CONDITION_STEPS = 5_000_000_000
 _MAX_COMBINATIONS = 100_000_000
 """A condition over more combinations is evaluated only after others have pruned the space."""
+_MAX_TO_LIST = 10**10
+"""One over more is expected to be counted by a decision diagram, whose work is limited."""
 
 
 def read_space(section: schema.ConfigurationSpace) -> Space:
@@ -48,6 +51,8 @@ def read_space(section: schema.ConfigurationSpace) -> Space:
 def _evaluation_steps(condition: str, parameters: dict[str, list[ParameterValue]]) -> int:
     expression = Expression(condition)
     combinations = math.prod(len(parameters[name]) for name in expression.names)
+    if combinations > _MAX_TO_LIST:
+        return expression.steps * MAX_EDGES
     return expression.steps * min(combinations, _MAX_COMBINATIONS)
 
 
