@@ -65,9 +65,8 @@ class SearchState:
         self._random_order = random_order(space, rng)
         self._next_random: int | None = None
         self._radices = np.array([len(values) for values in space.parameters.values()])
-        self._is_order = np.array(
-            [isinstance(v, Permutation) for v in space.parameters.values()], dtype=bool
-        )
+        each = enumerate(space.parameters.values())
+        self._orders = [column for column, values in each if isinstance(values, Permutation)]
         self._neighbourhoods: dict[int, _Neighbourhood] = {}
         self._varied: list[int] = np.flatnonzero(self._radices > 1).tolist()
 
@@ -158,7 +157,8 @@ class SearchState:
                 self._neighbourhoods.clear()
             neighbours = self.space.neighbours(index)
             steps = abs(self.space.codes_of(neighbours) - self.space.codes_of(index))
-            steps[:, self._is_order] = steps[:, self._is_order] > 0  # each is one swap away
+            for column in self._orders:
+                steps[:, column] = steps[:, column] > 0  # each is one swap away
             rows, changed = steps.nonzero()
             neighbourhood: _Neighbourhood = {parameter: {} for parameter in self._varied}
             for neighbour, parameter, distance in zip(

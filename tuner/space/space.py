@@ -157,6 +157,8 @@ class Space:
     def codes_of(self, indices: ArrayLike) -> Codes:
         """The row of codes of an index; for several indices, a row for each."""
         if self._unlisted is None:
+            if isinstance(indices, int):
+                return np.asarray(self.codes[indices])
             # Transposed, since each column is contiguous.
             return np.asarray(self.codes.T.take(np.asarray(indices, dtype=np.intp), axis=1).T)
         given = np.asarray(indices, dtype=object)
@@ -410,16 +412,15 @@ def quick_sample(space: Space, rng: np.random.Generator, count: int) -> Indices:
     return space.sample(rng, count)
 
 
-def canonical_indices(space: Space, indices: Sequence[int]) -> list[int]:
+def canonical_indices(space: Space, indices: list[int]) -> list[int]:
     """The index that `find` gives for each configuration, or -1 if the number is no index.
 
     It differs from the one given only in a space whose size is an estimate.
     """
     limit = space._unlisted.index_limit if space._unlisted else space.size
-    found = [index if 0 <= index < limit else -1 for index in indices]
-    if space.size_is_exact or -1 in found:
-        return found
-    return list(space.find(space.codes_of(found)).tolist())
+    if indices and not (min(indices) >= 0 and max(indices) < limit):
+        return [index if 0 <= index < limit else -1 for index in indices]
+    return indices if space.size_is_exact else list(space.find(space.codes_of(indices)).tolist())
 
 
 def content_of(space: Space) -> Codes | str:
