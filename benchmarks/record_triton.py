@@ -59,7 +59,7 @@ def build_all(name: str, case: Case) -> Result:
 
     def build_one(config: Any) -> Measurement:
         with lock:
-            build = builder.submit(planner.plan(triton_config(config), isolated=True))
+            build = builder.submit(planner.call, planner.plan(triton_config(config), isolated=True))
         started = time.perf_counter()
         try:
             build.result()
@@ -71,7 +71,7 @@ def build_all(name: str, case: Case) -> Result:
         return replace(outcome, compile_ms=round((time.perf_counter() - started) * 1000))
 
     with WORKER_CACHE.acquire(planner.call.device) as workers:
-        builder = Builder(planner.call, workers, TimeLimit("compiling", COMPILE_SECONDS), True)
+        builder = Builder(workers, TimeLimit("compiling", COMPILE_SECONDS), True)
         # One thread for each compiler, so that no build's time includes waiting for its turn.
         # The largest tiles come first, so that no slow build is left to run alone.
         with closing(builder), ThreadPoolExecutor(compiler_count()) as threads:

@@ -26,7 +26,12 @@ from tunefork.triton.configs import triton_config
 app = typer.Typer()
 MODULE = "benchmarks.triton_matmul"
 EXAMPLE = vars(import_module("examples.triton.matmul"))
-SPACE, KERNEL, matmul = EXAMPLE["SPACE"], EXAMPLE["matmul_kernel"].fn, EXAMPLE["matmul"]
+KERNEL, matmul = EXAMPLE["matmul_kernel"].fn, EXAMPLE["matmul"]
+SPACE = tunefork.Space(
+    {**EXAMPLE["SPACE"].parameters, "num_stages": [2, 3, 4, 5]},
+    ["2 * (BM + BN) * BK * num_stages <= 227 * 1024", "BM * BN <= 256 * 32 * num_warps"],
+)
+"""Unlike the example's, it has tiles that spill, which are slow to build."""
 KEY = ["M", "N", "K"]
 
 

@@ -39,6 +39,9 @@ class BackendTarget(ABC):
     def open_backend(self, settings: MeasureSettings) -> Backend:
         """Several sizes' backends may have submitted work, but `collect` has one caller."""
 
+    def store(self, result: Result) -> None:  # noqa: B027 (optional)
+        """In a workload, keep a size's winner wherever this kind of target looks for it."""
+
 
 Target = Problem | Result | Function | BackendTarget
 

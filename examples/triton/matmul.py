@@ -1,4 +1,4 @@
-"""A matrix product, tuned by a search of over a thousand configurations.
+"""A matrix product, tuned at several sizes by one search of over a thousand configurations.
 
 python examples/triton/matmul.py
 TRITON_INTERPRET=1 python examples/triton/matmul.py    # without a GPU
@@ -8,8 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from tunefork import Space
-from tunefork.triton import autotune
+from tunefork import Space, tune
+from tunefork.triton import autotune, workload
 
 ON_GPU = not triton.knobs.runtime.interpret
 
@@ -20,11 +20,11 @@ SPACE = Space(
         "BK": [32, 64, 128, 256],
         "group": [1, 8],
         "num_warps": [2, 4, 8],
-        "num_stages": [2, 3, 4, 5],
+        "num_stages": [2, 3, 4, 5, 6, 7],
     },
     [
         "2 * (BM + BN) * BK * num_stages <= 227 * 1024",  # an H100's shared memory
-        "BM * BN <= 256 * 32 * num_warps",  # at most 256 accumulators for each thread
+        "BM * BN <= 128 * 32 * num_warps",  # more accumulators for each thread would spill
     ],
 )
 
@@ -32,8 +32,11 @@ SPACE = Space(
 @autotune(
     space=SPACE, key=["M", "N", "K"], budget=100 if ON_GPU else 4, reference=lambda a, b: a @ b
 )
-@triton.jit(do_not_specialize=["group"])
-def matmul_kernel(a, b, c, M, N, K, group, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+@triton.jit(do_not_specialize=["M", "group"])  # so that one build serves all their values
+def matmul_kernel(
+    a, b, c, M, N, K, group,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, WHOLE_TILES: tl.constexpr = False,
+):  # fmt: skip
     # Programs go down `group` rows of tiles before moving right, so they share more of `b` in L2.
     per_band = group * tl.cdiv(N, BN)
     band, place = tl.program_id(0) // per_band, tl.program_id(0) % per_band
@@ -44,8 +47,8 @@ def matmul_kernel(a, b, c, M, N, K, group, BM: tl.constexpr, BN: tl.constexpr, B
     total = tl.zeros((BM, BN), tl.float32)
     for start in range(0, K, BK):
         inner = start + tl.arange(0, BK)
-        in_a = (rows[:, None] < M) & (inner[None, :] < K)
-        in_b = (inner[:, None] < K) & (columns[None, :] < N)
+        in_a = (rows[:, None] < M) & ((inner[None, :] < K) | WHOLE_TILES)
+        in_b = ((inner[:, None] < K) & (columns[None, :] < N)) | WHOLE_TILES
         left = tl.load(a + rows[:, None] * K + inner[None, :], in_a, 0.0)
         right = tl.load(b + inner[:, None] * N + columns[None, :], in_b, 0.0)
         total = tl.dot(left, right, total)
@@ -61,14 +64,19 @@ def matmul(a, b, kernel=matmul_kernel, **config):
     def grid(meta):
         return (triton.cdiv(M, meta["BM"]) * triton.cdiv(N, meta["BN"]),)
 
-    kernel[grid](a, b, c, M, N, K, **config)
+    # If every tile divides N and K, their masks compile to nothing.
+    kernel[grid](a, b, c, M, N, K, WHOLE_TILES=N % 256 == K % 256 == 0, **config)
     return c
 
 
 if __name__ == "__main__":
     device, dtype, n = ("cuda", torch.bfloat16, 4096) if ON_GPU else ("cpu", torch.float32, 64)
     b = torch.randn(n, n, device=device, dtype=dtype)
-    for m in n // 8, n // 4:  # the second search starts from what the first one found
-        matmul(torch.randn(m, n, device=device, dtype=dtype), b)
-    for result in matmul_kernel.results.values():
-        print(result)
+
+    def multiply(M):
+        return matmul(torch.randn(M, n, device=device, dtype=dtype), b)
+
+    sizes = [{"M": n // 8}, {"M": n // 4}, {"M": n}]
+    print(tune(workload(matmul_kernel, multiply, sizes), budget=300 if ON_GPU else 6).dispatch())
+    multiply(n // 3)  # a new size is served from the tuned ones, after a check
+    print(matmul_kernel.best_config)

@@ -67,9 +67,9 @@ triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(
 
 with WORKER_CACHE.acquire(planner.call.device) as workers:
     builder = Builder(
-        planner.call, workers if sys.argv[1] == "workers" else None, TimeLimit("", 300), False
+        workers if sys.argv[1] == "workers" else None, TimeLimit("", 300), False
     )
-    builds = [builder.submit(planner.plan(config, False)) for config in configs]
+    builds = [builder.submit(planner.call, planner.plan(config, False)) for config in configs]
     errors = [build.exception() for build in builds]
     builder.close()
 assert all(isinstance(error, Failure | None) for error in errors), errors
@@ -77,7 +77,7 @@ assert all(isinstance(error, Failure | None) for error in errors), errors
 # Nothing can be launched, so the backend is asked only for the failures.
 described = Result("transpose", (listed := Configs.of_list(configs)).space, [])
 with WORKER_CACHE.acquire(planner.call.device) as workers:
-    backend = TritonBackend(described, {}, planner, listed, Options(), workers, [])
+    backend = TritonBackend(described, {}, lambda: planner, listed, Options(), workers)
     failed_compile_ms = [m.compile_ms for m in backend.retime([2, 3])]
     backend.close()
 report = {

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tunefork.triton.autotuner import autotune, install, results, uninstall
+    from tunefork.triton.sizes import workload
 
-__all__ = ["autotune", "install", "results", "uninstall"]
+__all__ = ["autotune", "install", "results", "uninstall", "workload"]
 
 _OLDEST, _NEWEST = (3, 6), (3, 9)
 """The supported releases. This package relies on some of Triton's internals."""
@@ -37,7 +38,8 @@ _require_supported_triton()
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        return getattr(import_module("tunefork.triton.autotuner"), name)
+        module = "sizes" if name == "workload" else "autotuner"
+        return getattr(import_module(f"tunefork.triton.{module}"), name)
     raise AttributeError(f"module 'tunefork.triton' has no attribute {name!r}")
 
 

@@ -3,16 +3,18 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import torch
-from triton.runtime.autotuner import Autotuner
+from triton.runtime.autotuner import Autotuner, Heuristics
 
 from tunefork.dispatch.python_module import LAUNCH_OPTIONS
 from tunefork.triton.configs import Configs
-from tunefork.triton.options import Options
-from tunefork.triton.tuning import RESULTS, tune_key
+from tunefork.triton.key import RESULTS, results_of
+from tunefork.triton.options import Options, require_dispatch_setting
+from tunefork.triton.tuning import tune_key
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.results.result import Result, Results
 from tunefork.tuner.search.protocols import Searcher
@@ -36,7 +38,7 @@ def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
             if kwargs.get("warmup"):  # compile only, possibly without real tensors
                 del kwargs["warmup"]
                 return self.warmup(*args, **kwargs)[0]
-            config = _outside_dynamo(tune_key)(self, key, args, kwargs)
+            config = _outside_dynamo(tune_key)(self, key, args, kwargs, _installed_dispatch)
     else:
         config = self.configs[0]
     self.best_config = config
@@ -113,6 +115,7 @@ def autotune(
     atol: float | None = None,
     isolate: bool | None = None,
     timeout: float | None = None,
+    dispatch: bool | None = None,
 ) -> Callable[[Any], Any]:
     """A replacement for `triton.autotune`, whose arguments come first and mean the same.
 
@@ -131,6 +134,8 @@ def autotune(
         isolate: Run candidates in a worker, where a hang or an illegal access costs only that
             candidate. It is the default for a space.
         timeout: Seconds that a launch in the worker may take.
+        dispatch: Serve a new key from the tuned ones after a check, with no search. By default,
+            only once a workload of this kernel has been tuned.
     """
     listed = None if configs is _NOT_GIVEN else configs
     if (configs is _NOT_GIVEN and space is None) or (listed and space is not None):
@@ -149,6 +154,8 @@ def autotune(
         isolate=space is not None if isolate is None else isolate,
         timeout=timeout,
         persist=cache_results,
+        dispatch=dispatch,
+        isolate_dispatch=bool(isolate),
     )
     return lambda fn: TuneforkAutotuner(
         fn,
@@ -168,22 +175,50 @@ def autotune(
     )
 
 
-def results() -> Results:
-    """The result of each kernel and key that this process has tuned or looked up, by name."""
-    return Results(RESULTS)
+def autotuner_in(kernel: Any) -> Any:
+    """The `Autotuner` of a kernel, which may be under `triton.heuristics`."""
+    tuner = kernel
+    while isinstance(tuner, Heuristics):
+        tuner = tuner.fn
+    if not isinstance(tuner, Autotuner):
+        raise InputError(f"the kernel must be one that autotune decorates, not {kernel!r:.60}")
+    return tuner
+
+
+def results(kernel: Any = None) -> Results:
+    """The result of each kernel and key that this process has tuned or looked up, by name.
+
+    Args:
+        kernel: Only this one's, from which `dispatch` makes a table. If their dtypes differ, their
+            sizes also have a `dtype`.
+    """
+    if kernel is None:
+        return Results(RESULTS)
+    own = list(results_of(autotuner_in(kernel)).values())
+    if len({result.details["precision"] for result in own}) > 1:
+        own = [replace(r, size={**r.size, "dtype": r.details["precision"]}) for r in own]
+    return Results({result.name: result for result in own})
 
 
 _installations = ExitStack()
 _is_installed = False
+_installed_dispatch: bool | None = None
 
 
-def install() -> AbstractContextManager[object]:
+def install(*, dispatch: bool | None = None) -> AbstractContextManager[object]:
     """Let tunefork tune every `triton.autotune` kernel and every subclass of `Autotuner`.
 
     It lasts until `uninstall`, or to the end of a `with` block that uses the returned value.
+
+    Args:
+        dispatch: As for `autotune`, for every kernel that does not set it.
     """
     global _is_installed
+    require_dispatch_setting(dispatch)
     undo = ExitStack()
+    if dispatch is not None:
+        undo.callback(_set_dispatch, _installed_dispatch)
+        _set_dispatch(dispatch)
     if _is_installed:
         return undo
     original, _is_installed = Autotuner.run, True
@@ -206,4 +241,10 @@ def uninstall() -> None:
     """Return to Triton's own autotuner. Kernels keep the winners that they have."""
     global _is_installed
     _is_installed = False
+    _set_dispatch(None)
     _installations.close()
+
+
+def _set_dispatch(dispatch: bool | None) -> None:
+    global _installed_dispatch
+    _installed_dispatch = dispatch

@@ -5,11 +5,11 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 
-from tunefork.triton.building import Builder, BuildFailure
+from tunefork.triton.building import Builder, BuildFailure, builder_for, was_cancelled
 from tunefork.triton.call import Launch, LaunchPlanner
 from tunefork.triton.configs import Configs
 from tunefork.triton.executor import Checks, TritonExecutor
@@ -17,7 +17,7 @@ from tunefork.triton.isolation import IsolatedExecutor
 from tunefork.triton.options import Options
 from tunefork.triton.reference import expected_outputs
 from tunefork.triton.tolerance import TensorTolerance
-from tunefork.triton.workers import WORKER_CACHE, Workers, compiler_count
+from tunefork.triton.workers import Workers, compiler_count
 from tunefork.tuner.backends.backend import Backend
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import TuningError
@@ -26,7 +26,7 @@ from tunefork.tuner.measure import timing
 from tunefork.tuner.measure.pipeline import Candidate
 from tunefork.tuner.results.measurement import Measurement, Status
 from tunefork.tuner.results.result import Result
-from tunefork.tuner.workers.process import Failure, TimeLimit
+from tunefork.tuner.workers.process import Failure
 
 # Triton's autotuner spends 125 ms on each configuration, and no list may take longer here.
 SETTINGS = timing.MeasureSettings(
@@ -36,15 +36,13 @@ _WARM_SECONDS = 0.025
 _ROUNDS = 3, 41
 _RETIMING_SECONDS_PER_FINALIST = 0.012
 
-_MOST_FOR_THREADS = 4
-"""A list this short is built before a compiler process has started."""
 _SEARCH_VOTERS = 16
 """A search votes early: its later proposals favour fast configurations, right or wrong."""
+_DISPATCH_VOTERS = 3
 
 
 @dataclass(eq=False)
 class _Candidate(Candidate):
-    launch: Launch | None = None
     metrics: dict[str, float] = field(default_factory=dict)
 
 
@@ -61,13 +59,17 @@ class TritonBackend(Backend):
         self,
         described: Result,
         conditions: Mapping[str, str],
-        planner: LaunchPlanner,
+        planner: Callable[[], LaunchPlanner],
         configs: Configs,
         options: Options,
         workers: Callable[[], Workers],
-        journaled: Sequence[int],
+        journaled: Sequence[int] = (),
+        builder: Builder | None = None,
     ) -> None:
-        """`journaled` are the configurations that were ok in earlier runs, the oldest first."""
+        """`journaled` are the configurations that were ok in earlier runs, the oldest first.
+
+        `planner` gives the call's arguments, which may be new ones after `release`.
+        """
         self.name, self.device, self.space = described.name, described.device, described.space
         self.concurrency = compiler_count()
         self.notes: list[str] = []
@@ -76,7 +78,9 @@ class TritonBackend(Backend):
         self._described, self._conditions, self._planner = described, conditions, planner
         self._configs, self._options, self._workers = configs, options, workers
         self._journaled = journaled
-        self._builder = self._new_builder()
+        self._builder = builder or builder_for(self.space.size, workers, options.isolate)
+        self._launches: dict[int, Launch] = {}
+        self._was_released = False
         self._built: SimpleQueue[tuple[_Candidate, Future[float]]] = SimpleQueue()
         self._passed: dict[int, _Candidate] = {}
         self._prepared: set[int] = set()
@@ -85,7 +89,7 @@ class TritonBackend(Backend):
         self._best_ms = math.inf
 
     def describe(self) -> Result:
-        return self._described
+        return replace(self._described, name=self.name)
 
     @property
     def conditions(self) -> Mapping[str, str]:
@@ -111,6 +115,9 @@ class TritonBackend(Backend):
             candidate, build = self._built.get(timeout=timeout and min(timeout, 3600))
         except Empty:
             return None
+        if was_cancelled(build):  # by another size, which shares the builder
+            self.submit(candidate.index)
+            return self.collect(timeout)
         try:
             candidate.spent_ms["compile"] = build.result()
             measurement = self._measure(candidate)
@@ -123,7 +130,7 @@ class TritonBackend(Backend):
 
     def retime(self, indices: Sequence[int]) -> list[Measurement]:
         self._builder.close()
-        self._builder = self._new_builder()
+        self._built = SimpleQueue()
         remaining, failed = self._load_all(indices)
         current = None
 
@@ -156,38 +163,63 @@ class TritonBackend(Backend):
                     return
                 yield failure
 
-    def close(self) -> None:
-        self._builder.close()
+    def first_correct(self, indices: Sequence[int]) -> tuple[int | None, list[Measurement]]:
+        """Check these in order, and time none. Returns the first that passes, and the failures.
+
+        Without a reference, the first few are compared, and none passes unless they all agree.
+        """
+        failures: list[Measurement] = []
+        wanted, waiting = 1 if self._options.reference else _DISPATCH_VOTERS, list(indices)
+        ready: list[_Candidate] = []
+        while waiting and (count := wanted - len(ready)):
+            loaded, failed = self._load_all(waiting[:count])
+            ready, failures, waiting = ready + loaded, failures + failed, waiting[count:]
+        if not self._options.reference:
+            self._hold_vote(ready)
+        agreed = ready and not (self.disagreement or self._outliers)
+        return ready[0].index if agreed else None, failures
+
+    def restore(self) -> None:
+        """Undo what trials have written to the caller's tensors."""
+        executor = vars(self).get("_executor")
+        if isinstance(executor, TritonExecutor) and executor.healthy():
+            executor.restore()
+
+    def release(self) -> None:
+        """Restore the call's tensors, and let go of them and of every copy."""
+        self.restore()
+        self._launches.clear()
+        self._was_released = True
         if isinstance(executor := vars(self).pop("_executor", None), IsolatedExecutor):
             executor.close()
-        if not isinstance(executor, TritonExecutor) or executor.healthy():
-            self._planner.restore()
+
+    def close(self) -> None:
+        self._builder.close()
+        self.release()
 
     @cached_property
     def _executor(self) -> TritonExecutor | IsolatedExecutor:
-        call, options = self._planner.call, self._options
+        planner, options = self._planner(), self._options
         if options.isolate:
-            return IsolatedExecutor(call, self._checks, self._workers(), options.timeout)
-        return TritonExecutor(call, self._planner.snapshot, self._checks())
+            return IsolatedExecutor(planner.call, self._checks, self._workers(), options.timeout)
+        return TritonExecutor(planner.call, planner.snapshot, self._checks())
 
     def _checks(self) -> Checks:
-        planner, options, expected = self._planner, self._options, None
+        planner, options, expected = self._planner(), self._options, None
         if options.reference:
             expected = expected_outputs(options.reference, planner.call, planner.snapshot)
         return Checks(TensorTolerance(options.rtol, options.atol), expected)
 
-    def _new_builder(self) -> Builder:
-        isolated = self._options.isolate
-        in_workers = isolated or self.space.size > _MOST_FOR_THREADS or WORKER_CACHE.has_compilers
-        # In the caller's process, as with Triton, a slow build is waited for.
-        limit = TimeLimit("compiling", None if isolated else 24 * 3600, floor=60)
-        return Builder(self._planner.call, self._workers if in_workers else None, limit, isolated)
+    def _launch(self, index: int) -> Launch:
+        planner = self._planner()
+        if index not in self._launches:
+            self._launches[index] = planner.plan(self._configs[index], self._options.isolate)
+        return self._launches[index]
 
     def _start_build(self, index: int) -> tuple[_Candidate, Future[float]]:
         candidate = _Candidate(index, self.space[index])
         try:
-            candidate.launch = self._planner.plan(self._configs[index], self._options.isolate)
-            return candidate, self._builder.submit(candidate.launch)
+            return candidate, self._builder.submit(self._planner().call, self._launch(index))
         except Failure as failure:
             failed: Future[float] = Future()
             failed.set_exception(failure)
@@ -238,21 +270,22 @@ class TritonBackend(Backend):
         return self._ready(candidate).sample(candidate.index, count)
 
     def _warm_up(self, candidate: _Candidate) -> None:
-        if self._planner.call.device.kind == "gpu":
+        if self._planner().call.device.kind == "gpu":
             deadline = time.monotonic() + _WARM_SECONDS - candidate.launch_ms / 1000
             while time.monotonic() < deadline:
                 self._sample(candidate, min(8, timing.burst_size(candidate.launch_ms)))
 
     def _ready(self, candidate: _Candidate) -> TritonExecutor | IsolatedExecutor:
-        """The executor, with this candidate loaded. A new runner first repeats the vote."""
+        """The executor, with this candidate loaded. A new one first repeats the vote."""
+        self._planner()  # which tells a workload whose tensors are in use
         executor = self._executor
-        while isinstance(executor, IsolatedExecutor) and executor.start():
+        while (isinstance(executor, IsolatedExecutor) and executor.start()) or self._was_released:
+            self._was_released = False
             self._prepared.clear()
             if self._voters is not None:
                 self._hold_vote(self._voters)
         if candidate.index not in self._prepared:
-            assert candidate.launch
-            candidate.metrics = executor.prepare(candidate.index, candidate.launch)
+            candidate.metrics = executor.prepare(candidate.index, self._launch(candidate.index))
             self._prepared.add(candidate.index)
         return executor
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from triton._C.libtriton import get_cache_invalidating_env_vars
@@ -19,10 +19,13 @@ from triton.runtime.jit import JITFunction
 from tunefork.triton import pickling
 from tunefork.triton.call import Call, Launch
 from tunefork.triton.compiler import UNREADABLE, Compiler, Specialization, error_text
-from tunefork.triton.workers import Workers, compiler_count
+from tunefork.triton.workers import WORKER_CACHE, Workers, compiler_count
 from tunefork.tuner.errors import DeviceError
 from tunefork.tuner.results.measurement import Status
-from tunefork.tuner.workers.process import Failure, TimeLimit
+from tunefork.tuner.workers.process import Cancelled, Failure, TimeLimit
+
+_MOST_FOR_THREADS = 4
+"""A list this short is built before a compiler process has started."""
 
 
 class BuildFailure(Failure):
@@ -41,82 +44,51 @@ class _Build:
 
 
 class Builder:
-    """Builds the launches of one call. Those that differ only at run time share a build."""
+    """Builds the launches of one kernel. Those that differ only at run time share a build."""
 
     def __init__(
-        self,
-        call: Call,
-        workers: Callable[[], Workers] | None,
-        limit: TimeLimit,
-        isolated: bool,
+        self, workers: Callable[[], Workers] | None, limit: TimeLimit, isolated: bool
     ) -> None:
         """Without `workers`, threads compile. They start sooner, but share the GIL."""
-        self._call, self._workers, self._limit, self._isolated = call, workers, limit, isolated
-        self.concurrency = compiler_count()
-        self._threads = ThreadPoolExecutor(self.concurrency + 1, "tunefork-compiler")
+        self._workers, self._limit, self._isolated = workers, limit, isolated
+        self._threads: ThreadPoolExecutor | None = None
         self._builds: dict[str, Future[float]] = {}
         self._pool: Workers | None = None
+        self._pickled_kernel: bytes | None = None
 
-    def submit(self, launch: Launch) -> Future[float]:
+    def submit(self, call: Call, launch: Launch) -> Future[float]:
         """The future gives the milliseconds spent, or raises a `Failure`."""
-        if not (build := self._specialize(launch)):
+        if not (build := _specialize(call, launch)):
             done: Future[float] = Future()
             done.set_result(0.0)
             return done
+        if not self._threads:
+            self._threads = ThreadPoolExecutor(compiler_count() + 1, "tunefork-compiler")
         if not self._builds:
-            self._threads.submit(_build_launcher, self._call.kernel, build.specialization)
-        if build.key not in self._builds:
-            max_shared = max_shared_mem(self._call.device.index)
-            if self._workers and not self._is_on_disk(build.specialization):
+            self._threads.submit(_build_launcher, call.kernel, build.specialization)
+        if build.key not in self._builds or was_cancelled(self._builds[build.key]):
+            max_shared = max_shared_mem(call.device.index)
+            if self._workers and not _is_on_disk(call, build.specialization):
                 self._pool = self._workers()
-                task = partial(self._in_worker, self._pool, self._pickled(build), build)
+                task = partial(self._in_worker, self._pool, self._pickled(call, build), build)
             else:
                 task = partial(_in_process, build)
             self._builds[build.key] = self._threads.submit(_timed, task, max_shared)
         return self._builds[build.key]
 
     def close(self) -> None:
-        """Drop the builds that are waiting, and end those that are running in workers."""
+        """Cancel the builds that are waiting or running in workers. More may be submitted later."""
         if self._pool and not all(build.done() for build in self._builds.values()):
             self._pool.cancel.set()
-        self._threads.shutdown(cancel_futures=True)
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
         if self._pool:
             self._pool.cancel.clear()
+        self._threads = self._pool = None
 
-    def _specialize(self, launch: Launch) -> _Build | None:
-        """What Triton would compile for this launch; None if there is nothing to compile."""
-        kernel, requests = self._call.kernel, []
-        if not isinstance(kernel, JITFunction):
-            return None
-        # A copy that records what it is asked to compile leaves the binding of arguments to Triton.
-        recorder = copy(kernel)
-        recorder.pre_run_hooks = []
-        recorder._do_compile = lambda *request: requests.append(request)
+    def _pickled(self, call: Call, build: _Build) -> tuple[bytes, bytes] | None:
         try:
-            self._call.run(launch, kernel=recorder, warmup=True)
-        except Exception as error:
-            raise Failure(Status.COMPILE_ERROR, error_text(error)) from error
-        if not requests:
-            return None
-        key, signature, device, constants, options, attributes, _ = request = requests[0]
-        target = kernel.device_caches[device][2]
-        specialization = Specialization(signature, constants, attributes, options, target)
-        return _Build(key, specialization, partial(kernel._do_compile, *request))
-
-    def _is_on_disk(self, wanted: Specialization) -> bool:
-        kernel = self._call.kernel
-        backend = kernel.device_caches[self._call.device.index][3]
-        variables = get_cache_invalidating_env_vars()
-        key = get_cache_key(wanted.source(kernel), backend, wanted.options, variables)
-        cache = get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
-        return bool(cache.get_group(f"{kernel.__name__[:150]}.json"))
-
-    @cached_property
-    def _pickled_kernel(self) -> bytes:
-        return pickling.dumps(self._call.kernel)
-
-    def _pickled(self, build: _Build) -> tuple[bytes, bytes] | None:
-        try:
+            self._pickled_kernel = self._pickled_kernel or pickling.dumps(call.kernel)
             return self._pickled_kernel, pickling.dumps(build.specialization)
         except Exception:  # what cannot be sent is compiled in this process
             return None
@@ -137,6 +109,47 @@ class Builder:
                 raise
             return _in_process(build)
         return shared if self._isolated else _in_process(build)
+
+
+def builder_for(space_size: int, workers: Callable[[], Workers], isolated: bool) -> Builder:
+    in_workers = isolated or space_size > _MOST_FOR_THREADS or WORKER_CACHE.has_compilers
+    # In the caller's process, as with Triton, a slow build is waited for.
+    limit = TimeLimit("compiling", None if isolated else 24 * 3600, floor=60)
+    return Builder(workers if in_workers else None, limit, isolated)
+
+
+def was_cancelled(build: Future[float]) -> bool:
+    return build.cancelled() or (build.done() and isinstance(build.exception(), Cancelled))
+
+
+def _specialize(call: Call, launch: Launch) -> _Build | None:
+    """What Triton would compile for this launch; None if there is nothing to compile."""
+    kernel, requests = call.kernel, []
+    if not isinstance(kernel, JITFunction):
+        return None
+    # A copy that records what it is asked to compile leaves the binding of arguments to Triton.
+    recorder = copy(kernel)
+    recorder.pre_run_hooks = []
+    recorder._do_compile = lambda *request: requests.append(request)
+    try:
+        call.run(launch, kernel=recorder, warmup=True)
+    except Exception as error:
+        raise Failure(Status.COMPILE_ERROR, error_text(error)) from error
+    if not requests:
+        return None
+    key, signature, device, constants, options, attributes, _ = request = requests[0]
+    target = kernel.device_caches[device][2]
+    specialization = Specialization(signature, constants, attributes, options, target)
+    return _Build(key, specialization, partial(kernel._do_compile, *request))
+
+
+def _is_on_disk(call: Call, wanted: Specialization) -> bool:
+    kernel = call.kernel
+    backend = kernel.device_caches[call.device.index][3]
+    variables = get_cache_invalidating_env_vars()
+    key = get_cache_key(wanted.source(kernel), backend, wanted.options, variables)
+    cache = get_cache_manager(hashlib.sha256(key.encode()).hexdigest())
+    return bool(cache.get_group(f"{kernel.__name__[:150]}.json"))
 
 
 def _in_process(build: _Build) -> int:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any
@@ -14,6 +15,7 @@ from triton.runtime.interpreter import InterpretedFunction
 
 from tunefork.triton.compiler import error_text
 from tunefork.triton.snapshot import Snapshot
+from tunefork.tuner.errors import TuningError
 from tunefork.tuner.results.measurement import Status
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.workers.process import Failure
@@ -107,7 +109,7 @@ class LaunchPlanner:
     """Makes the `Call` and each `Launch`. Heuristics and the grid run in the caller's process."""
 
     def __init__(self, tuner: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._tuner, self._kwargs, self.grid = tuner, kwargs, kwargs.get("grid")
+        self._tuner, self.kwargs, self.grid = tuner, kwargs, kwargs.get("grid")
         self.heuristics: list[tuple[str, Hook]] = []
         kernel = tuner.fn
         while isinstance(kernel, Heuristics) and type(kernel).run is Heuristics.run:
@@ -130,9 +132,39 @@ class LaunchPlanner:
         """Of the caller's tensors. It is taken when something first needs to change them."""
         return Snapshot(self.call.tensors().values())
 
-    def restore(self) -> None:
-        if "snapshot" in vars(self):
-            self.snapshot.reset()
+    @contextmanager
+    def as_current_call(self) -> Iterator[None]:
+        """Set `nargs`, which Triton's pruning and a subclass's `_bench` read."""
+        tuner, earlier = self._tuner, getattr(self._tuner, "nargs", None)
+        tuner.nargs = dict(zip(tuner.arg_names, self.call.args, strict=False))
+        try:
+            yield
+        finally:
+            tuner.nargs = earlier
+
+    def wait_for_device(self) -> None:
+        if self.call.device.kind != "gpu":
+            return
+        if torch.cuda.is_current_stream_capturing():
+            raise TuningError(
+                f"{self._tuner.base_fn.__name__} cannot be tuned while a CUDA graph is being "
+                "captured; call it once with these sizes before the capture"
+            )
+        torch.cuda.synchronize()
+
+    def zero(self) -> None:
+        """Apply `reset_to_zero`, unless the user's `pre_hook` replaces it."""
+        for name in () if self._tuner.user_defined_pre_hook else self._tuner.reset_to_zero:
+            if (tensor := self.call.named.get(name)) is not None:
+                with torch.no_grad():
+                    tensor.zero_()
+
+    def reset_hook(self, config: Any) -> None:
+        """What Triton does between tuning a key and launching its winner."""
+        self.zero()
+        if self._tuner.user_defined_pre_hook:
+            arguments = self.call.hook_arguments(config.all_kwargs(), self.grid)
+            self._tuner.pre_hook(arguments, reset_only=True)
 
     def plan(self, config: Any, isolated: bool) -> Launch:
         """Also calls the configuration's hook, which may set up the arguments for its build."""
@@ -152,8 +184,12 @@ class LaunchPlanner:
             if snapshot:
                 snapshot.reset()
         overridden = type(self._tuner)._bench is not Autotuner._bench and not isolated
-        bench = partial(self._tuner._bench, *call.args, config=config, **self._kwargs)
-        return Launch(meta, derived, grid, config.pre_hook, bench if overridden else None)
+        bench = partial(self._bench, config) if overridden else None
+        return Launch(meta, derived, grid, config.pre_hook, bench)
+
+    def _bench(self, config: Any) -> Any:
+        with self.as_current_call():
+            return self._tuner._bench(*self.call.args, config=config, **self.kwargs)
 
     def _fixed_grid(self, arguments: Mapping[str, Any]) -> Any:
         """A grid function may capture anything, so only its value goes to a worker."""

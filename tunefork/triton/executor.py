@@ -63,7 +63,7 @@ class TritonExecutor:
         self._launches[key] = launch
         if self._call.device.kind != "gpu":
             return {}
-        with self._failures(), torch.no_grad():
+        with self._failures():
             if launch.pre_hook:  # which may set a descriptor's block shape, a part of the type
                 launch.pre_hook(self._call.hook_arguments(launch.meta, launch.grid))
             if (built := self._call.run(launch, warmup=True)) is None:
@@ -116,6 +116,10 @@ class TritonExecutor:
         self._users_times[key] = milliseconds
         return [milliseconds] * count
 
+    def restore(self) -> None:
+        """Leave the tensors as they were at first."""
+        self._snapshot.reset()
+
     def healthy(self) -> bool:
         """Whether the device's context still works after an error."""
         try:
@@ -150,7 +154,8 @@ class TritonExecutor:
     @contextmanager
     def _failures(self) -> Iterator[None]:
         try:
-            yield
+            with torch.no_grad():
+                yield
         except InputError:
             raise
         except Exception as error:

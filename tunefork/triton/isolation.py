@@ -42,11 +42,12 @@ class IsolatedExecutor:
         self, call: Call, checks: Callable[[], Checks], workers: Workers, timeout: float | None
     ) -> None:
         """`checks` is called while the runner starts."""
-        self._worker = workers.runner
-        self._starting = workers.start_runner()
         self._folder = tempfile.TemporaryDirectory(dir=workers.folder)
+        self._name = self._folder.name
+        workers.add_runner_call(self._name)
+        self._worker, self._starting = workers.runner, workers.runner_starting
+        self._loaded = workers.runner_calls
         self._files: dict[tuple[Any, int], tuple[str, Any]] = {}
-        self._loaded = False
         self._prepare_limit = TimeLimit("loading the kernel", floor=60)
         self._launch_limit = TimeLimit("a launch", timeout, floor=5)
         try:
@@ -56,17 +57,19 @@ class IsolatedExecutor:
             raise
 
     def start(self) -> bool:
-        """Have a runner that holds the arguments. Returns whether it is a new one."""
+        """Have a runner that holds the arguments. Returns whether they are newly loaded."""
         self._starting.result()
-        if self._loaded and self._worker.started:
+        if not self._worker.started:
+            self._loaded.update(dict.fromkeys(self._loaded, False))
+            self._worker.start()
+        if self._loaded[self._name]:
             return False
-        self._worker.start()
         try:
-            self._worker.call(_SETUP_LIMIT, RunnerExecutor.load, sys.path, self._setup)
+            self._worker.call(_SETUP_LIMIT, RunnerExecutor.load, self._name, sys.path, self._setup)
         except Failure as failure:
             message = f"a worker cannot load the kernel and its arguments: {failure.message}"
             raise TuningError(message) from None
-        self._loaded = True
+        self._loaded[self._name] = True
         return True
 
     def prepare(self, key: int, launch: Launch) -> dict[str, float]:
@@ -90,18 +93,17 @@ class IsolatedExecutor:
 
     def close(self) -> None:
         """Keep the runner for the next kernel, without this one's tensors."""
-        if not self._starting.done():
-            self._worker.kill()
-        wait([self._starting])
-        if self._loaded and self._worker.started:
+        if self._loaded.pop(self._name) and self._worker.started:
             with suppress(Failure):
-                self._worker.call(_SETUP_LIMIT, RunnerExecutor.unload)
-        else:
+                self._worker.call(_SETUP_LIMIT, RunnerExecutor.unload, self._name)
+        elif not self._loaded and not self._starting.done():
+            self._worker.kill()
+            wait([self._starting])
             self._worker.stop()
         self._folder.cleanup()
 
     def _call(self, limit: TimeLimit, method: Callable[..., T], *arguments: Any) -> T:
-        request = method.__name__, self._dumps(arguments)
+        request = self._name, method.__name__, self._dumps(arguments)
         try:
             outcome = self._worker.call(limit, RunnerExecutor.perform, *request)
         except BaseException:  # after Ctrl-C, it may be in a kernel that never ends
@@ -143,17 +145,37 @@ class IsolatedExecutor:
 
 
 class RunnerExecutor:
-    """Runs in the runner, where each storage has a guard region on both sides."""
+    """Runs in the runner. It holds one call, or one for each size of a workload, by name."""
 
     def __init__(self) -> None:
-        self._storages: dict[str, Any] = {}
-        self._executor: TritonExecutor | None = None
+        self._calls: dict[str, _LoadedCall] = {}
         torch.set_num_threads(1)
 
-    def load(self, path: list[str], setup: bytes) -> None:
-        self.unload()
+    def load(self, name: str, path: list[str], setup: bytes) -> None:
         sys.path[:] = dict.fromkeys([*sys.path, *path])
-        call, checks = self._loads(setup)
+        self._calls[name] = _LoadedCall(setup)
+
+    def perform(self, name: str, method: str, arguments: bytes) -> Any:
+        """The result of one of the executor's methods, or its error."""
+        call = self._calls[name]
+        try:
+            return getattr(call.executor, method)(*call.loads(arguments))
+        except Failure as failure:
+            return failure.status, failure.message
+        except InputError as error:
+            return error
+
+    def unload(self, name: str) -> None:
+        del self._calls.pop(name).executor  # which refers back to its call
+        torch.cuda.empty_cache()
+
+
+class _LoadedCall:
+    """The runner's copy of a call, in which each storage has a guard region on both sides."""
+
+    def __init__(self, setup: bytes) -> None:
+        self._storages: dict[str, Any] = {}
+        call, checks = self.loads(setup)
         if call.device.kind == "gpu":
             driver.active.set_current_device(call.device.index)
             device = driver.active.get_active_torch_device()
@@ -162,23 +184,9 @@ class RunnerExecutor:
             )
         self._tensors = call.tensors()
         self._snapshot = Snapshot(self._tensors.values())
-        self._executor = TritonExecutor(call, self._snapshot, checks, self._overrun)
+        self.executor = TritonExecutor(call, self._snapshot, checks, self._overrun)
 
-    def perform(self, method: str, arguments: bytes) -> Any:
-        """The result of one of the executor's methods, or its error."""
-        try:
-            return getattr(self._executor, method)(*self._loads(arguments))
-        except Failure as failure:
-            return failure.status, failure.message
-        except InputError as error:
-            return error
-
-    def unload(self) -> None:
-        self._executor, self._storages = None, {}
-        self._tensors, self._snapshot = {}, Snapshot([])
-        torch.cuda.empty_cache()
-
-    def _loads(self, data: bytes) -> Any:
+    def loads(self, data: bytes) -> Any:
         return _TensorUnpickler(data, self._storages).load()
 
     def _overrun(self) -> str | None:

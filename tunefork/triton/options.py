@@ -26,6 +26,9 @@ class Options:
     isolate: bool = False
     timeout: float | None = None
     persist: bool = True
+    dispatch: bool | None = None
+    isolate_dispatch: bool = False
+    """Whether the check of a dispatched key is isolated too."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.space, Space | None):
@@ -35,6 +38,7 @@ class Options:
         for name, value in ("rtol", self.rtol), ("atol", self.atol):
             if value is not None and not (isinstance(value, Real) and float(value) >= 0):
                 raise InputError(f"{name} must be a number of at least 0, not {value!r}")
+        require_dispatch_setting(self.dispatch)
         require_count("budget", self.budget)
         require_count("seed", self.seed, minimum=0, optional=False)
         require_positive("timeout", self.timeout)
@@ -47,3 +51,12 @@ class Options:
     def exhaustive(self) -> bool:
         """Whether this is a list, of which every configuration is measured."""
         return all(x is None for x in (self.space, self.searcher, self.budget, self.seconds))
+
+
+def options_of(tuner: Any) -> Options:
+    return getattr(tuner, "_tunefork_options", None) or Options()
+
+
+def require_dispatch_setting(dispatch: object) -> None:
+    if not isinstance(dispatch, bool | None):
+        raise InputError(f"dispatch must be True, False or None, not {dispatch!r:.60}")

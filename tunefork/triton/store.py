@@ -3,10 +3,9 @@
 import fcntl
 import inspect
 import logging
-import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,8 @@ from typing import Any
 from tunefork.database import storage
 from tunefork.database.entry import TRITON, Entry
 from tunefork.database.keys import stored_name
+from tunefork.database.ranking import ranked_for, runners_up_of
+from tunefork.dispatch.rule import is_number
 from tunefork.triton.call import LaunchPlanner, innermost
 from tunefork.triton.configs import Configs, number_or_text
 from tunefork.triton.options import Options
@@ -22,14 +23,13 @@ from tunefork.triton.source import code_digest, heuristic_digest, source_digest
 from tunefork.tuner.callables import identify
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import TuningError
-from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.results.formats.loading import load
 from tunefork.tuner.results.journal import Journal, JournalFile
 from tunefork.tuner.results.measurement import Measurement, Status
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.loop import StopReason
 from tunefork.tuner.search.plugins import instance_of
-from tunefork.tuner.space.space import content_of
+from tunefork.tuner.space.space import Space, content_of
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +65,14 @@ class Store:
         hooks = digest(list(map(code_digest, (call.pre_hook, call.post_hook, call.do_bench))))
         searcher = options.searcher
         search = searcher if isinstance(searcher, str) else type(instance_of(searcher)).__name__
-        self._space = digest(
-            list(configs.space.parameters.items()),
-            content_of(configs.space),
-            (checks, hooks, search, options.budget, options.seconds, options.seed),
-        )
+        unpruned = configs if options.space else Configs.of_list(tuner.configs)
+        self._candidates = _space_digest(unpruned.space, checks, hooks)
+        """What all keys of this decorator have in common. Each entry's `space` begins with it."""
+        settings = search, options.budget, options.seconds, options.seed
+        self._space = f"{self._candidates} {_space_digest(configs.space, *settings)}"
+        self._space_of_workload = f"{self._candidates} workload"
+        self._in_process: dict[str, Entry] = vars(tuner).setdefault("_tunefork_entries", {})
+        """What this process has tuned, by journal name, whether or not that is stored."""
         layouts = [(name, tuple(t.shape), t.stride()) for name, t in sorted(tensors.items())]
         counts = sorted(pair for pair in call.named.items() if isinstance(pair[1], int))
         self.conditions: Mapping[str, str] = {
@@ -84,6 +87,8 @@ class Store:
         identity = digest(self._source, self._workload, call.device.name, call.device.driver)
         name = f"{jit.fn.__name__[:100]}-{digest(identity, sorted(self.size.items()))}.jsonl"
         self._path = Path(f"{storage.location()}-triton", name)
+        self._workload_path = self._path.with_suffix(".json")
+        """The key's result in a workload, which has no journal here."""
         self.journal: Journal | None = None
         """Set while the lock is held, if the journal can be written."""
 
@@ -105,12 +110,14 @@ class Store:
 
     def recall(self, described: Result) -> Result | None:
         """The result behind the stored winner; only the winner, if the journal has moved on."""
-        own = [entry for entry in self._entries_of_key() if entry.space == self._space]
+        spaces = self._space, self._space_of_workload
+        own = [entry for entry in self._entries_of_key() if entry.space in spaces]
         if self._fresh or not own or self._configs.find(own[0].parameters) is None:
             return None
         config, time_ms = own[0].parameters, own[0].time_ms or 0
         with suppress(TuningError):
-            journaled, space = load(self._path), self._configs.space
+            path = self._workload_path if self.is_from_workload(own[0]) else self._path
+            journaled, space = load(path), self._configs.space
             listed: dict[str, Any] = {
                 name: [m for m in getattr(journaled, name) if m.config in space]
                 for name in ("measurements", "finalists", "rejected")
@@ -128,22 +135,34 @@ class Store:
                 return [i for i in self._configs.space.indices(configs).tolist() if i >= 0]
         return []
 
-    def nearest_winners(self, count: int) -> list[Config]:
-        """The stored winners of the most similar other keys, as far as the space has them."""
-        others = [entry for entry in self._entries() if entry.size != self.size]
-        others.sort(key=lambda entry: self.distance(entry.size))
-        usable = [e.parameters for e in others if e.parameters in self._configs.space]
-        return [] if self._fresh else usable[:count]
+    def related(self) -> list[Entry]:
+        """The winners of keys that differ from this one only in size, under the same checks.
 
-    def distance(self, size: Mapping[str, Any]) -> float:
-        """From this key to another: in octaves for numbers, and 1 for each other difference."""
-        return sum(_distance(value, size.get(name)) for name, value in self.size.items())
+        There are none if this key was tuned before, with another list or budget: it is tuned again.
+        """
+        if not self._fresh and self._entries_of_key():
+            return []
+        return [
+            entry
+            for entry in self._other_keys()
+            if entry.workload == self._workload
+            and entry.space.startswith(self._candidates)
+            and _flags(entry.size) == _flags(self.size)
+        ]
 
-    def save(self, result: Result) -> None:
-        if not self._enabled:
-            return
+    def is_from_workload(self, entry: Entry) -> bool:
+        return entry.space == self._space_of_workload
+
+    def ranked(self, entries: Sequence[Entry] | None = None) -> list[int]:
+        """The indices of what did well at these keys, by default at all, by the dispatch rule."""
+        entries = self._other_keys() if entries is None else entries
+        configs = [entry.parameters for entry, _ in ranked_for(self.size, entries)]
+        indices = dict.fromkeys(self._configs.space.indices(configs).tolist())
+        return [index for index in indices if index >= 0]
+
+    def save(self, result: Result, of_workload: bool = False) -> None:
         try:
-            entry = Entry(
+            entry = self._in_process[self._path.name] = Entry(
                 kernel=self._kernel,
                 source=self._source,
                 precision=self.precision,
@@ -153,16 +172,26 @@ class Store:
                 driver=self._device.driver,
                 size=self.size,
                 workload=self._workload,
-                space=self._space,
+                space=self._space_of_workload if of_workload else self._space,
                 cache="cold",
                 parameters=result.best.config,
+                runners_up=runners_up_of(result),
                 time_ms=result.best.time_ms,
             )
-            if self._fresh:  # for every list, or an older one could still be served
+            if not self._enabled:
+                return
+            if self._fresh or of_workload:  # for every list, or an older one could still be served
                 storage.remove(self._entries_of_key())
             storage.add([entry])
         except TuningError as error:
             logger.warning("%s: the winner is not stored: %s", self._kernel, error)
+            return
+        if of_workload:
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                result.save(self._workload_path)
+            except (OSError, TuningError) as error:
+                logger.warning("%s: its measurements are not kept: %s", self._kernel, error)
 
     def discard_journal(self) -> None:
         """For a run in which nothing was ok. The cause may be the data, which no digest covers."""
@@ -185,8 +214,16 @@ class Store:
         except TuningError as error:
             logger.warning("%s: stored winners are not used: %s", self._kernel, error)
             return []
+        return list(filter(self._is_from_here, stored))
+
+    def _is_from_here(self, entry: Entry) -> bool:
         here = self._source, self._device.name, TRITON, self._device.driver
-        return [e for e in stored if (e.source, e.device, e.platform, e.driver) == here]
+        return (entry.source, entry.device, entry.platform, entry.driver) == here
+
+    def _other_keys(self) -> list[Entry]:
+        tuned = list(filter(self._is_from_here, self._in_process.values()))
+        entries = tuned + ([] if self._fresh else self._entries())
+        return [e for e in entries if (e.size, e.workload) != (self.size, self._workload)]
 
     def _entries_of_key(self) -> list[Entry]:
         """One for each list or search that this key was tuned with."""
@@ -209,10 +246,13 @@ def _compile_time_values(jit: Any, named: Mapping[str, Any]) -> list[tuple[str, 
     )
 
 
-def _distance(one: Any, other: Any) -> float:
-    if all(isinstance(value, int | float) and value > 0 for value in (one, other)):
-        return abs(math.log2(one / other))
-    return float(one != other)
+def _space_digest(space: Space, *settings: object) -> str:
+    return digest(list(space.parameters.items()), content_of(space), settings)
+
+
+def _flags(size: Mapping[str, Any]) -> dict[str, Any]:
+    """A key without the values of its numbers."""
+    return {name: None if is_number(value) else value for name, value in size.items()}
 
 
 def _acquire(file: Any) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 from triton.runtime.driver import driver
@@ -19,6 +20,8 @@ QUANTILES = 0.5, 0.2, 0.8
 
 _MAX_FLUSHES = 16
 _CU_LIMIT_STACK_SIZE = 0
+_FLUSH_BUFFERS: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""By device. The timers of a workload's sizes share one, since it takes 256 MB."""
 
 
 class Timer(Protocol):
@@ -56,7 +59,10 @@ class _EventTimer:
 
     def __init__(self) -> None:
         self._device = driver.active.get_device_interface()
-        self._buffer = driver.active.get_empty_cache_for_benchmark()
+        index = driver.active.get_current_device()
+        if (buffer := _FLUSH_BUFFERS.get(index)) is None:
+            buffer = _FLUSH_BUFFERS[index] = driver.active.get_empty_cache_for_benchmark()
+        self._buffer = buffer
         driver.active.clear_cache(self._buffer)
 
     def time(self, launch: Action, count: int, before: Action, after: Action) -> list[float]:

@@ -1,172 +1,157 @@
-"""Finding the winner for one key: in the database, or by a `Session`."""
+"""Finding a new key's configuration: in the database, from other keys, or by a `Session`."""
 
-import math
-import sys
 import time
-import traceback
-import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from itertools import chain, count, takewhile
 from typing import Any
 
-import torch
 from triton import knobs
 
+from tunefork.dispatch.rule import distance
 from tunefork.searchers.bayes import Bayes
 from tunefork.session import Request, Session
 from tunefork.strategy import Strategy
 from tunefork.triton import timers
 from tunefork.triton.backend import SETTINGS, TritonBackend
-from tunefork.triton.call import LaunchPlanner, innermost
-from tunefork.triton.configs import Configs
-from tunefork.triton.options import Options
-from tunefork.triton.store import Store
+from tunefork.triton.call import LaunchPlanner
+from tunefork.triton.key import Key, configs_for, results_of
+from tunefork.triton.options import Options, options_of
 from tunefork.triton.workers import WORKER_CACHE, Workers
-from tunefork.tuner.errors import InputError, TuningError
-from tunefork.tuner.expressions.formula import describe_config
+from tunefork.tuner.errors import TuningError
 from tunefork.tuner.measure.retiming import Final
-from tunefork.tuner.results.measurement import TIME, Measurement, Status
-from tunefork.tuner.results.result import FIRST_TIE_WINS, Result
+from tunefork.tuner.results.measurement import Measurement, Status
+from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.budget import Budget
 from tunefork.tuner.search.loop import StopReason
 from tunefork.tuner.search.plugins import instance_of
 
-RESULTS: dict[str, Result] = {}
-"""Of every kernel and key in this process, by name."""
-
 _FINALISTS = 8
 _NEAREST_KEYS = 3
-_UNSAFE = Status.WRONG_RESULT, Status.TIMEOUT, Status.CRASH
+_MOST_CHECKED = 8
+"""If so many of the tuned keys' best fail at a new key, it is tuned."""
+_TRANSFERRED_SHARE, _MOST_TRANSFERRED = 1 / 4, 32
+"""Of a search's budget, for what did well at other keys. Those are usually built already."""
+
+
+class Intercepted(BaseException):
+    """Ends a workload's function at the launch. The function's own handlers must not catch it."""
+
+    def __init__(self, key: tuple[Any, ...], planner: LaunchPlanner) -> None:
+        self.key, self.planner = key, planner
 
 
 def tune_key(
-    tuner: Any, key: tuple[Any, ...], args: Sequence[Any], kwargs: Mapping[str, Any]
+    tuner: Any,
+    key: tuple[Any, ...],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dispatch: bool | None = None,
 ) -> Any:
-    """The winning `triton.Config`. It also sets the attributes that Triton's autotuner sets."""
+    """The `triton.Config` for a key that is not in the cache. `dispatch` is that of `install`."""
     planner = LaunchPlanner(tuner, args, kwargs)
+    if vars(tuner).get("_tunefork_intercepts"):
+        raise Intercepted(key, planner)
     with WORKER_CACHE.acquire(planner.call.device) as workers:
         if key not in tuner.cache:  # unless another thread has just tuned it
-            tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-            try:
-                tuner.cache[key] = _KeyTuner(tuner, key, planner, kwargs).choose(workers)
-            finally:
-                tuner.nargs = None
+            configs, options = configs_for(tuner, planner), options_of(tuner)
+            results_of(tuner)
+            if configs.space.size == 1 and not (options.reference or options.isolate):
+                tuner.cache[key] = configs[0]
+            else:
+                key_tuner = _KeyTuner(Key(tuner, key, planner, configs), planner, workers)
+                planner.reset_hook(config := key_tuner.choose(dispatch))
+                tuner.cache[key] = config
         return tuner.cache[key]
 
 
 class _KeyTuner:
-    """Looks up or tunes one key of an `Autotuner`."""
+    """Looks up, dispatches or tunes one key of an `Autotuner`."""
 
-    def __init__(
-        self, tuner: Any, key: tuple[Any, ...], planner: LaunchPlanner, kwargs: Mapping[str, Any]
-    ) -> None:
-        self._tuner, self._key, self._planner, self._call = tuner, key, planner, planner.call
-        self._options: Options = getattr(tuner, "_tunefork_options", None) or Options()
-        self._results: dict[Any, Result] = vars(tuner).setdefault("_tunefork_results", {})
-        if not hasattr(tuner, "results"):  # a library's subclass may use the name
-            tuner.results = self._results
-        self._name = tuner.base_fn.__name__
-        if self._options.space is None:
-            self._configs = Configs.of_list(list(tuner.prune_configs(dict(kwargs))))
-        else:
-            self._configs = tuner._space_configs
+    def __init__(self, key: Key, planner: LaunchPlanner, workers: Callable[[], Workers]) -> None:
+        self._key, self._planner, self._workers = key, planner, workers
+        self._store, self._options = key.store, key.options
 
-    def choose(self, workers: Callable[[], Workers]) -> Any:
-        configs, started = self._configs, time.perf_counter()
-        if configs.space.size == 1 and not (self._options.reference or self._options.isolate):
-            return configs[0]
-        if conflicts := self._call.named.keys() & configs[0].kwargs.keys():
-            raise InputError(
-                f"Conflicting meta-parameters: {', '.join(sorted(conflicts))} of {self._name} "
-                "come from both the call and the configurations"
-            )
-        self._store = Store(self._tuner, self._planner, configs, self._options)
-        described = self._describe()
+    def choose(self, dispatch: bool | None) -> Any:
+        started, described = time.perf_counter(), self._key.describe()
         if not (result := (recalled := self._store.recall(described))):
-            self._wait_for_device()
+            self._planner.wait_for_device()  # first, so that no rank waits while it has the lock
+            if (config := self._dispatch(dispatch)) is not None:
+                return config
             with self._store.locked():
-                result = (recalled := self._store.recall(described)) or self._tune(
-                    described, workers
-                )
-        config = configs.find(result.best.config) if result.ranking else configs[0]
-        self._report(result, config, time.perf_counter() - started, recalled is not None)
-        self._reset_hook(config)
-        return config
+                result = (recalled := self._store.recall(described)) or self._tune()
+        return self._key.report(result, time.perf_counter() - started, recalled is not None)
 
-    def _describe(self) -> Result:
-        store, device = self._store, self._call.device
-        arguments = f"{describe_config(store.size)}, " * bool(store.size) + store.precision
-        details = {"precision": store.precision, "driver": store.conditions["driver"]}
-        return Result(
-            f"{self._name}({arguments})",
-            self._configs.space,
-            [],
-            device.name,
-            verified=self._options.reference is not None,
-            details=details | FIRST_TIE_WINS,
-            size=store.size,
-            objective=TIME,
-        )
+    def _dispatch(self, installed: bool | None) -> Any:
+        """A configuration from the tuned keys that passes the check here, or None."""
+        key, options = self._key, self._options
+        wanted = installed if options.dispatch is None else options.dispatch
+        related = [] if wanted is False else self._store.related()
+        if not (wanted or any(map(self._store.is_from_workload, related))):
+            return None
+        ranked = [i for i in self._store.ranked(related) if key.configs[i] not in key.unsafe]
+        if not ranked:
+            return None
+        # Starting a worker would take seconds, and the choice is launched in this process anyway.
+        isolate, timeout = (True, options.timeout) if options.isolate_dispatch else (False, None)
+        backend = self._backend(replace(options, isolate=isolate, timeout=timeout))
+        with timers.stack_limit_kept(key.device), closing(backend):
+            index, failures = backend.first_correct(ranked[:_MOST_CHECKED])
+        key.note_failures(failures)
+        if index is not None and knobs.autotuning.print:
+            print(f"Dispatching kernel {key.name} with key {key.values} to {key.configs[index]}")
+        return None if index is None else key.configs[index]
 
-    def _wait_for_device(self) -> None:
-        """Before the lock, so that no rank holds it while it waits for another's collective."""
-        if self._call.device.kind != "gpu":
-            return
-        if torch.cuda.is_current_stream_capturing():
-            raise TuningError(
-                f"{self._name} cannot be tuned while a CUDA graph is being captured; call it once "
-                "with these sizes before the capture"
-            )
-        torch.cuda.synchronize()
-
-    def _tune(self, described: Result, workers: Callable[[], Workers]) -> Result:
-        store, options = self._store, self._options
-        if not self._tuner.user_defined_pre_hook:
-            self._zero()
-        backend = TritonBackend(
-            described,
+    def _backend(self, options: Options) -> TritonBackend:
+        key, store = self._key, self._store
+        self._planner.zero()
+        return TritonBackend(
+            key.describe(),
             store.conditions,
-            self._planner,
-            self._configs,
+            lambda: self._planner,
+            key.configs,
             options,
-            workers,
+            self._workers,
             store.journaled(),
         )
+
+    def _tune(self) -> Result:
+        key, store = self._key, self._store
+        backend = self._backend(self._options)
         session = Session(backend, self._request())
         try:
-            with timers.stack_limit_kept(self._call.device), torch.no_grad():
+            with timers.stack_limit_kept(key.device):
                 session.run()
         except TuningError as error:
             if not store.give_up_journal(error):
                 raise
-            return self._tune(described, workers)
+            return self._tune()
         result = session.result
         if result.stop_reason == StopReason.INTERRUPTED:
             raise KeyboardInterrupt
-        if backend.disagreement and not vars(self._tuner).get("_tunefork_has_warned"):
-            self._tuner._tunefork_has_warned = True
-            warnings.warn(f"{self._name}: {backend.disagreement}", stacklevel=_callers_level())
+        key.warn_once(backend.disagreement)
         if result.ranking:
             store.save(result)
             return result
         store.discard_journal()
-        self._results[self._key] = result
+        key.results[key.values] = result
         # A library expects Triton's own exceptions, which launching a configuration will raise.
-        if hasattr(self._tuner, "_tunefork_options") or Status.WRONG_RESULT in result.failures:
+        if hasattr(key.tuner, "_tunefork_options") or Status.WRONG_RESULT in result.failures:
             _ = result.best
         return result
 
     def _request(self) -> Request:
-        options, space = self._options, self._configs.space
+        options, space = self._options, self._key.configs.space
         searcher, initial = options.searcher, []
         budget = Budget(space.size if options.exhaustive else options.budget, None, options.seconds)
-        if options.seconds or Strategy(searcher).planned(budget, space.size) < space.size:
-            earlier = [result for result in self._results.values() if result.ranking]
-            earlier.sort(key=lambda result: self._store.distance(result.size))
+        planned = Strategy(searcher).planned(budget, space.size)
+        if options.seconds or planned < space.size:
+            count = min(max(_NEAREST_KEYS, int(_TRANSFERRED_SHARE * planned)), _MOST_TRANSFERRED)
+            initial = [space[index] for index in self._store.ranked()[:count]]
+            size = self._store.size
+            earlier = [result for result in self._key.results.values() if result.ranking]
+            earlier.sort(key=lambda result: distance(size, result.size, size))
             earlier = earlier[:_NEAREST_KEYS]
-            initial = [result.best.config for result in earlier if result.best.config in space]
-            initial += self._store.nearest_winners(_NEAREST_KEYS)
             bayes = Bayes() if searcher in (None, "bayes") else instance_of(searcher)
             if earlier and isinstance(bayes, Bayes):
                 searcher = bayes.with_priors(earlier)
@@ -184,61 +169,7 @@ class _KeyTuner:
         )
 
     def _print(self, measurement: Measurement) -> None:
-        config = self._configs.find(measurement.config)
-        print(f"Autotuning kernel {self._name} with config {config}")
+        config = self._key.configs.find(measurement.config)
+        print(f"Autotuning kernel {self._key.name} with config {config}")
         if not measurement.ok:
             print(f"Autotuning failed with {measurement.message}")
-
-    def _report(self, result: Result, config: Any, seconds: float, recalled: bool) -> None:
-        """Record the result, and set Triton's attributes, print and call its listener."""
-        tuner = self._tuner
-        # Keys that differ only in some tensor's dtype have the same name.
-        names = chain([result.name], (f"{result.name} {number}" for number in count(2)))
-        result = replace(result, name=next(name for name in names if name not in RESULTS))
-        self._results[self._key] = RESULTS[result.name] = result
-        latest = [*result.measurements, *result.finalists, *result.rejected]
-        tuner.configs_timings = {self._configs.find(m.config): _quantiles(m) for m in latest}
-        tuner.bench_time = seconds
-        unsafe = [m.config for m in latest if m.status in _UNSAFE]
-        vars(tuner).setdefault("_tunefork_unsafe", set()).update(map(self._configs.find, unsafe))
-        if knobs.autotuning.print and not recalled:
-            print(
-                f"Triton autotuning for function {self._name},\nwith key as {self._key},\n"
-                f"finished after {seconds:.2f}s,\nbest config selected: {config};"
-            )
-        if listener := getattr(knobs.autotuning, "listener", None):
-            listener(
-                fn=innermost(tuner),
-                key=self._key,
-                best_config=config,
-                configs_timings=tuner.configs_timings,
-                duration=None if recalled else seconds,
-                cache_hit=recalled,
-            )
-
-    def _reset_hook(self, config: Any) -> None:
-        """What Triton does between tuning a key and launching its winner."""
-        if self._tuner.user_defined_pre_hook:
-            arguments = self._call.hook_arguments(config.all_kwargs(), self._planner.grid)
-            self._tuner.pre_hook(arguments, reset_only=True)
-        else:
-            self._zero()
-
-    def _zero(self) -> None:
-        for name in self._tuner.reset_to_zero:
-            if (tensor := self._call.named.get(name)) is not None:
-                with torch.no_grad():
-                    tensor.zero_()
-
-
-def _quantiles(measurement: Measurement) -> list[float]:
-    if not measurement.ok:
-        return [math.inf] * len(timers.QUANTILES)
-    return timers.quantiles_of(measurement.samples or [measurement.cost])
-
-
-def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside tunefork and Triton."""
-    frames = traceback.walk_stack(sys._getframe(1))
-    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
-    return 1 + len(list(takewhile(("tunefork", "triton").__contains__, packages)))

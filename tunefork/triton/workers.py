@@ -56,10 +56,15 @@ class Workers(WorkerGroup):
         self.compilers = CompilerPool(compilers, self.cancel)
         self.runner = Worker("runner", settings("tunefork.triton.isolation:RunnerExecutor"))
         self._starter = ThreadPoolExecutor(1, "tunefork-starter")
+        self.runner_starting: Future[None] = Future()
+        self.runner_calls: dict[str, bool] = {}
+        """The calls that use the runner, by name, and whether it holds the arguments of each."""
 
-    def start_runner(self) -> Future[None]:
-        """In the background, since it imports PyTorch. One that has died is replaced."""
-        return self._starter.submit(self.runner.begin_task)
+    def add_runner_call(self, name: str) -> None:
+        """The first starts the runner, in the background since it imports PyTorch."""
+        if not self.runner_calls:
+            self.runner_starting = self._starter.submit(self.runner.begin_task)
+        self.runner_calls[name] = False
 
     def close(self) -> None:
         self.kill()

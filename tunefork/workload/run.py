@@ -210,7 +210,9 @@ class WorkloadRun:
                 size.session.end_search(size.searching_seconds)
                 size.session.choose_winner()
             self._end(size)
-            if self._store:
+            if isinstance(target := size.backend.placement.target, BackendTarget):
+                target.store(size.session.result)
+            elif self._store:
                 self._store(size.session, size.backend.placement)
             size.backend.close()
 

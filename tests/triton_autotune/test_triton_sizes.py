@@ -1,0 +1,284 @@
+"""Tuning several sizes together, and serving new keys from the tuned ones."""
+
+import ast
+import gc
+import os
+import runpy
+import textwrap
+import weakref
+
+import pytest
+from triton_cases import (
+    DEVICE,
+    Script,
+    add_to,
+    autotune,
+    blocks,
+    double,
+    doubled,
+    grid,
+    on_a_gpu,
+    output_of,
+    own_database,  # noqa: F401
+    start_python,
+    tl,
+    torch,
+    triton,
+    values,
+)
+
+import tunefork
+from tunefork import Space, TuningError
+from tunefork.triton import install, workload
+
+
+@triton.jit
+def one_block(x, y, n, BLOCK: tl.constexpr, NEGATE: tl.constexpr = False):
+    """Doubles only one block, so it is wrong if `n` is larger."""
+    places = tl.arange(0, BLOCK)
+    result = 2 * tl.load(x + places, places < n)
+    tl.store(y + places, -result if NEGATE else result, places < n)
+
+
+def twice(x):
+    return 2 * x
+
+
+def quarter_is_best(arguments):
+    return 1 + abs(arguments["BLOCK"].bit_length() - (arguments["n"] // 4).bit_length())
+
+
+def scripted(function=double, cost=quarter_is_best, decorator=autotune, **settings):
+    script = Script(cost)
+    configs = blocks(4, 8, 16, 32, 64)
+    return decorator(configs, ["n"], **script.hooks(), **settings)(function), script
+
+
+def tuned(kernel, *sizes, function=None, **settings):
+    function = function or (lambda n: doubled(kernel, n))
+    made = workload(kernel, function, [{"n": n} for n in sizes])
+    return tunefork.tune(made, progress=False, seed=0, **settings)
+
+
+def block_at(kernel, n):
+    doubled(kernel, n)
+    return kernel.best_config.kwargs["BLOCK"]
+
+
+@pytest.mark.parametrize("decorator", [autotune, triton.autotune])
+def test_a_workloads_winners_just_launch_and_serve_new_sizes(decorator):
+    first, script = scripted(decorator=decorator)
+    results = tuned(first, 16, 256, 64)
+    assert [r.best.config["BLOCK"] for r in results.values()] == [4, 64, 16]
+    assert [r.size for r in results.values()] == [{"n": 16}, {"n": 256}, {"n": 64}]
+    script.measured.clear()
+    second, later = scripted(decorator=decorator)
+    with install():
+        for kernel in first, second:
+            assert [block_at(kernel, n) for n in (16, 256, 64, 17, 1000)] == [4, 64, 16, 4, 64]
+            assert [len(result.measurements) for result in kernel.results.values()] == [5] * 3
+    assert script.measured == later.measured == []
+
+
+def test_a_workload_replaces_an_earlier_winner_even_if_that_was_faster():
+    assert block_at(kernel := scripted(cost=lambda a: 1 / a["BLOCK"])[0], 16) == 64
+    kernel.do_bench.__self__.cost = quarter_is_best
+    tuned(kernel, 16, 64)
+    again = autotune(blocks(4, 8, 16, 32, 64), ["n"], **Script(None).hooks())(double)
+    assert block_at(kernel, 16) == block_at(again, 16) == 4
+    assert len(tunefork.triton.results(kernel)) == 2
+
+
+def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measurement():
+    def crash(arguments, exception):
+        if (arguments["BLOCK"], arguments["n"]) == (16, 32):
+            os._exit(1)
+
+    space = Space({"BLOCK": [16, 32, 64], "num_stages": [1, 2, 3]})
+    kernel = autotune(space=space, key=["n"], reference=twice, post_hook=crash)(double)
+    faulty = {"BLOCK": 16, "num_stages": 1}
+    results = list(tuned(kernel, 32, 64, budget=6, initial=faulty).values())
+    assert sum(len(result.measurements) for result in results) == 6
+    assert [r.measurements[0].status for r in results] == ["crash", "ok"]
+    assert all(m.ok for m in results[1].outcomes())
+    assert block_at(kernel, 48) != 16
+    assert len(kernel.results) == 2
+
+
+@pytest.mark.parametrize("reference", [twice, None])
+def test_outputs_are_checked_at_each_size(reference, recwarn):
+    kernel, _ = scripted(one_block, lambda a: a["BLOCK"], reference=reference)
+    assert [r.best.config["BLOCK"] for r in tuned(kernel, 4, 8, 16).values()] == [4, 8, 16]
+    assert len(recwarn) == (reference is None)
+
+
+def test_only_a_few_sizes_keep_tensors_and_a_shared_one_ends_unchanged(monkeypatch):
+    monkeypatch.setattr("tunefork.triton.sizes._MOST_LOADED", 2)
+    alive, most, total = weakref.WeakValueDictionary(), [], values(256)
+    reference = lambda total, x, n: torch.cat([total[:n] + x, total[n:]])  # noqa: E731
+    kernel = autotune(blocks(8, 16, 32, 64), ["n"], reference=reference)(add_to)
+
+    def accumulate(n):
+        assert torch.equal(total, values(256))
+        gc.collect()
+        most.append(len(alive))
+        x = alive[len(most)] = values(n)
+        kernel[grid](total, x, n, 1)
+
+    results = tuned(kernel, 16, 32, 48, 64, 80, function=accumulate, budget=15)
+    assert all(m.ok for result in results.values() for m in result.outcomes())
+    assert max(most) == 2 < 5 < len(most)
+    gc.collect()
+    assert not alive
+    assert torch.equal(total, values(256))
+
+
+def test_a_bad_workload_is_refused_with_its_cause():
+    kernel, _ = scripted()
+    sizes = [{"n": 16}, {"n": 32}]
+    for arguments, message in [
+        ((double, doubled, sizes), "one that autotune decorates"),
+        ((kernel, sizes, sizes), "a function that launches it"),
+        ((autotune(blocks(16), [])(double), doubled, sizes), "one configuration"),
+        ((kernel, lambda n: None, sizes), "n=32: the function did not launch double"),
+        ((kernel, lambda m: None, sizes), "n=32: the function raised TypeError"),
+        ((kernel, lambda n: doubled(kernel), sizes), "n=32 and n=16 are the same key"),
+    ]:
+        with pytest.raises(TuningError, match=message):
+            tunefork.tune(workload(*arguments))
+    assert block_at(kernel, 32) == 8
+    with pytest.raises(TuningError, match="dispatch must be"):
+        install(dispatch="yes")
+
+
+@pytest.mark.parametrize(
+    ("own", "installed", "dispatched"),
+    [(None, None, False), (True, None, True), (None, True, True), (False, True, False)],
+)
+def test_a_new_key_is_tuned_unless_dispatch_is_asked_for(own, installed, dispatched):
+    kernel, script = scripted(dispatch=own, cache_results=False)
+    with install(dispatch=installed):
+        assert [block_at(kernel, n) for n in (64, 256)] == [16, 16 if dispatched else 64]
+    assert len(script.measured) == (5 if dispatched else 10)
+    assert block_at(kernel, 16) == (16 if own else 4)
+
+
+def test_dispatch_can_be_turned_off_after_a_workload():
+    tuned(scripted()[0], 16, 64)
+    assert block_at(scripted(dispatch=False)[0], 256) == 64
+
+
+def test_a_size_between_two_gets_what_is_good_at_both():
+    times = {16: {4: 1, 8: 1.1}, 64: {16: 1, 8: 1.1}}
+    kernel, _ = scripted(cost=lambda a: times[a["n"]].get(a["BLOCK"], 3))
+    tuned(kernel, 16, 64)
+    assert block_at(kernel, 30) == 8
+
+
+def test_what_is_wrong_at_the_new_size_is_not_served():
+    kernel, script = scripted(one_block, lambda a: a["BLOCK"], reference=twice, dispatch=True)
+    assert [block_at(kernel, n) for n in (4, 20, 3)] == [4, 32, 32]
+    assert len(script.measured) == 5
+    with pytest.raises(TuningError, match="5 wrong_result"):
+        doubled(kernel, 100)
+
+
+@pytest.mark.filterwarnings("ignore:one_block")
+def test_without_a_reference_a_disagreement_leads_to_tuning():
+    kernel, _ = scripted(one_block, lambda a: a["BLOCK"], dispatch=True)
+    assert [block_at(kernel, n) for n in (4, 3)] == [4, 4]
+    assert len(kernel.results) == 1
+    assert block_at(kernel, 16) == 16
+    assert len(kernel.results) == 2
+
+
+def test_what_is_pruned_is_not_served_and_if_that_is_all_the_key_is_tuned():
+    def dividing(configs, arguments, **_):
+        n = arguments["n"]
+        return [c for c in configs if n % c.kwargs["BLOCK"] == 0 and 8 * c.kwargs["BLOCK"] >= n]
+
+    kernel, _ = scripted(prune_configs_by={"early_config_prune": dividing})
+    table = tuned(kernel, 16, 32).dispatch()
+    assert table(n=48)["BLOCK"] == block_at(kernel, 48) == 8
+    assert len(kernel.results) == 2
+    assert table(n=20)["BLOCK"] == block_at(kernel, 20) == 4
+    assert block_at(kernel, 448) == block_at(kernel, 512) == 64
+    with pytest.raises(TuningError, match="only up to n=64"):
+        table(n=1 << 40)
+
+
+def test_another_dtype_or_flag_is_no_neighbouring_size():
+    script = Script(lambda a: a["BLOCK"])
+    kernel = autotune(blocks(32, 64), ["n", "NEGATE"], dispatch=True, **script.hooks())(one_block)
+    cases = [(torch.float32, False), (torch.float16, False), (torch.float32, True)]
+    for count, (dtype, negate) in enumerate(cases, 1):
+        for n in 8, 16:
+            kernel[grid](values(n, dtype), values(n, dtype), n, NEGATE=negate)
+            assert len(kernel.results) == count
+    table = tunefork.triton.results(kernel).dispatch()
+    assert table(n=9, NEGATE=False, dtype="float16")["BLOCK"] == 32
+
+
+def test_a_search_starts_with_what_other_keys_have_built():
+    space = Space({"BLOCK": [32, 64, 128], "num_stages": range(1, 400)})
+    kernel = autotune(space=space, key=["n"], searcher="random", budget=16, isolate=False)(double)
+    doubled(kernel, 16)
+    doubled(kernel, 32)
+    first, second = kernel.results.values()
+    assert second.measurements[0].config == first.best.config
+    assert all(m.config in [r.config for r in first.ranking] for m in second.measurements[:4])
+
+
+PLAIN = """
+    import sys, torch, triton, triton.language as tl
+    sys.modules["tunefork"] = None
+    from table import triton_config
+
+    @triton.jit
+    def double(x, y, n, BLOCK: tl.constexpr):
+        places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(y + places, 2 * tl.load(x + places, places < n), places < n)
+
+    for n in 16, 64, 70, 999:
+        x = torch.rand(n, device=sys.argv[1])
+        config, y = triton.Config(**triton_config(n=n)), torch.zeros_like(x)
+        double[(triton.cdiv(n, config.kwargs["BLOCK"]),)](x, y, n, **config.all_kwargs())
+        assert torch.equal(y, 2 * x)
+        print(config.kwargs["BLOCK"], config.num_warps)
+"""
+
+
+def test_an_exported_table_serves_plain_triton(tmp_path):
+    configs = [triton.Config({"BLOCK": size}, num_warps=size // 4) for size in (4, 8, 16)]
+    kernel = autotune(configs, ["n"], **Script(quarter_is_best).hooks())(double)
+    for results in tuned(kernel, 16, 64), tunefork.triton.results(kernel):
+        results.dispatch().save(table := tmp_path / "table.py")
+        nodes = ast.walk(ast.parse(table.read_text()))
+        assert not any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
+        chosen = runpy.run_path(str(table))["triton_config"]
+        assert [triton.Config(**chosen(n=n)) for n in (16, 999)] == configs[::2]
+    (script := tmp_path / "plain.py").write_text(textwrap.dedent(PLAIN))
+    assert output_of(start_python(script, DEVICE)).splitlines() == ["4 1", *["16 4"] * 3]
+
+
+@on_a_gpu
+def test_sizes_share_builds_and_one_over_the_devices_limits_is_not_served(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+
+    @triton.jit
+    def square(x, y, n, SIDE: tl.constexpr):
+        places = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+        tile = tl.load(x + places, places < n, 0.0)
+        tl.store(y + places, tl.dot(tile, tile), places < 0)
+
+    def launch(n):
+        kernel[(1,)](values(n, torch.float16), values(n), n)
+
+    sides = [triton.Config({"SIDE": side}, num_warps=w) for side in (16, 32) for w in (1, 2, 4)]
+    kernel = autotune(sides, ["n"])(square)
+    results = tuned(kernel, 16, 64, 256, function=launch)
+    assert all(len(result.ranking) == 6 for result in results.values())
+    assert len(list(tmp_path.rglob("square.cubin"))) == 6
+    monkeypatch.setattr("tunefork.triton.building.max_shared_mem", lambda device: 0)
+    with pytest.raises(TuningError, match="bytes of shared memory"):
+        launch(17)  # which is no multiple of 16, so it needs new builds
