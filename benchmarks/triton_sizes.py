@@ -45,7 +45,7 @@ def queued(launch: Callable[[], object], count: int = 40) -> float:
         launch()
         end.record()
     torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in events)
+    return float(statistics.median(start.elapsed_time(end) for start, end in events))
 
 
 def compare(m: int, b: torch.Tensor) -> tuple[dict[str, float], str]:

@@ -66,9 +66,7 @@ compiled_here = []
 triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(not cache_hit)
 
 with WORKER_CACHE.acquire(planner.call.device) as workers:
-    builder = Builder(
-        workers if sys.argv[1] == "workers" else None, TimeLimit("", 300), False
-    )
+    builder = Builder(workers if sys.argv[1] == "workers" else None, TimeLimit("", 300), False)
     builds = [builder.submit(planner.call, planner.plan(config, False)) for config in configs]
     errors = [build.exception() for build in builds]
     builder.close()

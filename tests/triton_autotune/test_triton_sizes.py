@@ -81,8 +81,9 @@ def test_a_workloads_winners_just_launch_and_serve_new_sizes(decorator):
 
 
 def test_a_workload_replaces_an_earlier_winner_even_if_that_was_faster():
-    assert block_at(kernel := scripted(cost=lambda a: 1 / a["BLOCK"])[0], 16) == 64
-    kernel.do_bench.__self__.cost = quarter_is_best
+    kernel, script = scripted(cost=lambda a: 1 / a["BLOCK"])
+    assert block_at(kernel, 16) == 64
+    script.cost = quarter_is_best
     tuned(kernel, 16, 64)
     again = autotune(blocks(4, 8, 16, 32, 64), ["n"], **Script(None).hooks())(double)
     assert block_at(kernel, 16) == block_at(again, 16) == 4
