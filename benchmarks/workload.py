@@ -1,8 +1,8 @@
 """Replay one search over all the sizes of a recorded kernel, beside a search for each size.
 
-python -m benchmarks.workload FILE [--size-column size] [--compilers 15] [--leave-out]
+python -m benchmarks.workload FILE... [--size-column size] [--compilers 15] [--leave-out]
 
-FILE holds a result for each size, or is a CSV file with a column for the size. A share is a size's
+Give a result for each size, or one CSV file with a column for the size. A share is a size's
 optimum over the time of the configuration that was chosen for it, and is 0 if that one fails.
 """
 
@@ -19,10 +19,12 @@ from tunefork.tuner.results.result import config_key
 from tunefork.tuner.search.budget import default_batch
 
 
-def load_workload(path: Path, size_columns: Sequence[str]) -> Workload:
+def load_workload(paths: Sequence[Path], size_columns: Sequence[str]) -> Workload:
     if size_columns:
+        (path,) = paths
         return tunefork.load(path).by_size(*size_columns)
-    return Results.load(path).by_size()
+    loaded = (result for path in paths for result in Results.load(path).values())
+    return Results({str(result.size): result for result in loaded}).by_size()
 
 
 def share(recording: Result, config: Any) -> float:
@@ -54,7 +56,7 @@ def report(label: str, shares: Sequence[Sequence[float]], rest: str = "") -> Non
 
 
 def main(
-    path: Path,
+    paths: list[Path],
     size_column: Annotated[list[str] | None, typer.Option(help="Of a CSV file.")] = None,
     budget: int = 300,
     seeds: int = 20,
@@ -63,10 +65,10 @@ def main(
     separately: Annotated[bool, typer.Option(help="Also search each size alone.")] = True,
     leave_out: Annotated[bool, typer.Option(help="Also leave each size out in turn.")] = False,
 ) -> None:
-    workload = load_workload(path, size_column or ())
+    workload = load_workload(paths, size_column or ())
     sizes, batch = workload.sizes, default_batch(compilers, budget)
     settings: dict[str, Any] = {"budget": budget, "batch": batch, "searcher": searcher}
-    print(f"{path.name}: {len(sizes)} sizes, {budget} measurements, batch {batch}, {seeds} seeds")
+    print(f"{len(sizes)} sizes, {budget} measurements, batch {batch}, {seeds} seeds")
     runs = {
         "together": [
             list(tunefork.tune(workload, seed=s, **settings).values()) for s in range(seeds)
@@ -74,7 +76,7 @@ def main(
     }
     if separately:
         each = round(budget / len(sizes))
-        own = settings | {"budget": each, "batch": default_batch(compilers, each)}
+        own: dict[str, Any] = settings | {"budget": each, "batch": default_batch(compilers, each)}
         runs["each size alone"] = [
             [tunefork.tune(workload.make(**size), seed=s, **own) for size in sizes]
             for s in range(seeds)

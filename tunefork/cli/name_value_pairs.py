@@ -20,15 +20,6 @@ if TYPE_CHECKING:
 _SEPARATOR = re.compile(r"[,;\s]+(?=\w+\s*=(?!=))")
 
 
-def parse_sizes(text: str) -> dict[str, int]:
-    sizes = {}
-    for name, value in parse_pairs("--size", text).items():
-        if not re.fullmatch(r"-?[0-9]{1,18}", value):
-            raise InputError(f"--size takes name=integer pairs, such as m=256,n=256; not {value!r}")
-        sizes[name] = int(value)
-    return sizes
-
-
 def parse_config(option: str, text: str, spaces: Collection[Space | EnumeratedSpace]) -> Config:
     """Parse a configuration. `1` or `true` stays a string if a space has that string as a value."""
     config: Config = {}

@@ -1,7 +1,8 @@
 """Formats results as text and as JSON, for `tunefork tune` and `tunefork show`."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.problem.source import define_line
 from tunefork.tuner.results import pareto
-from tunefork.tuner.results.measurement import TIME, Measurement
+from tunefork.tuner.results.measurement import TIME, Measurement, Status
 from tunefork.tuner.results.model_report import ModelReport
-from tunefork.tuner.results.result import Result, describe_closest, names_in
+from tunefork.tuner.results.result import Result, config_key, describe_closest, names_in
 from tunefork.tuner.space.space import describe_size
 
 _MESSAGE_LINES = 6
@@ -44,12 +45,7 @@ def print_result(result: Result, top: int = 10) -> None:
         bounds = " and ".join(result.bounds)
         _print_line(f"\n{len(outside):,} outside the bound {bounds}", "yellow")
         _print_line(f"  The closest is {describe_closest(result)}")
-    for status, failed in result.failures.items():
-        _print_line(
-            f"\n{len(failed):,} {status}, such as {describe_config(failed[0].config)}", "red"
-        )
-        for line in failed[0].message.splitlines()[:_MESSAGE_LINES]:
-            _print_line(f"  {line}")
+    _print_failures(result.failures)
     if result.model:
         _print_model(result.model)
     if spent := str(result.time_spent):
@@ -60,12 +56,44 @@ def print_result(result: Result, top: int = 10) -> None:
         _print_winner(result)
 
 
+def print_workload(tuned: Sequence[Result]) -> None:
+    """Print what the sizes measured together, and the failures by cause. The winners follow."""
+    first, measured = tuned[0], [m for result in tuned for m in result.measurements]
+    distinct = len({config_key(m.config) for m in measured})
+    heading = (
+        f"{first.name.rpartition(' at ')[0]} on {first.device or 'a recording'}: {len(measured):,} "
+        f"measurements of {distinct:,} configurations at {len(tuned)} sizes, by {first.searcher} "
+        f"(seed {first.seed}) in {sum(result.seconds for result in tuned):,.1f} s"
+    )
+    stops = {result.stop_reason for result in tuned} - {"budget", "exhausted"}
+    _print_line(heading + f"; stopped: {', '.join(sorted(stops))}" * bool(stops), style="bold")
+    failures: dict[Status, list[Measurement]] = defaultdict(list)
+    for result in tuned:
+        where = describe_config(result.size)
+        for status, failed in result.failures.items():
+            failures[status] += [replace(m, message=f"at {where}: {m.message}") for m in failed]
+    _print_failures(failures)
+    for note in dict.fromkeys(note for result in tuned for note in result.notes):
+        _print_line(f"\n{note}", style="yellow")
+    results.print()
+
+
+def _print_failures(failures: Mapping[Status, Sequence[Measurement]]) -> None:
+    for status, failed in failures.items():
+        _print_line(
+            f"\n{len(failed):,} {status}, such as {describe_config(failed[0].config)}", "red"
+        )
+        for line in failed[0].message.splitlines()[:_MESSAGE_LINES]:
+            _print_line(f"  {line}")
+
+
 def summary(result: Result, top: int = 10) -> dict[str, Any]:
     """The JSON form of a result."""
     has_winner, outside = bool(result.ranking), result.out_of_bounds
     return {
         "name": result.name,
         "device": result.device,
+        "size": result.size,
         "details": result.details,
         "searcher": result.searcher,
         "seed": result.seed,

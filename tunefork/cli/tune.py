@@ -29,7 +29,10 @@ def tune(
             help="A kernel, such as gemm, all or clblast:Xgemm; a problem file; or a recording."
         ),
     ],
-    size: Annotated[str | None, option("Kernel", "Such as m=256,n=256,k=256.")] = None,
+    size: Annotated[
+        list[str] | None,
+        option("Kernel", "Such as m=256,n=256. Repeat it, or give a range: m=64..4096 doubles."),
+    ] = None,
     precision: Annotated[str | None, option("Kernel", "Such as float32, the default.")] = None,
     variant: Annotated[str | None, option("Kernel", "A variant of gemv; by default, all.")] = None,
     space: Annotated[str | None, option("Kernel", "One that `tunefork kernels` lists.")] = None,
@@ -43,7 +46,9 @@ def tune(
     prior: Annotated[
         list[Path] | None, option("Search", "A result from another device or size. Repeatable.")
     ] = None,
-    budget: Annotated[int | None, option("Search", "How many configurations to try.")] = None,
+    budget: Annotated[
+        int | None, option("Search", "How many configurations to try, over all sizes.")
+    ] = None,
     fraction: Annotated[
         float | None, option("Search", "Budget as a fraction of the space.")
     ] = None,
@@ -79,8 +84,9 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Find the best configuration of a kernel. Options override what a T1 file says."""
-    from tunefork import Final, Function, Journal, Result, Timing, api
-    from tunefork.cli.name_value_pairs import parse_config, parse_sizes
+    from tunefork import Final, Journal, Timing, api
+    from tunefork.cli.name_value_pairs import parse_config
+    from tunefork.cli.size_option import as_integers, parse_sizes
     from tunefork.cli.tune_target import KernelOptions, log_t1_warnings, resolve_target
     from tunefork.problem_files.python_file import users_code
 
@@ -92,7 +98,7 @@ def tune(
     inputs = [Path(target), *([journal] if journal else []), *(prior or [])]
     if output:
         _check_output_path(output, inputs)
-    kernel_options = KernelOptions(parse_sizes(size or ""), precision, variant, space)
+    sizes, kernel_options = parse_sizes(size or ()), KernelOptions({}, precision, variant, space)
 
     def run(resolved: ResolvedTarget) -> Result | Results:
         path = None if no_journal else journal or resolved.journal
@@ -123,18 +129,21 @@ def tune(
                 observers=resolved.observers([*(objective or ()), *(bound or ())]),
                 journal=path and Journal(path, fresh),
                 progress=True,
-                store=store and not isinstance(resolved.target, Result | Function),
+                store=store and resolved.has_kernels,
             )
 
     if kernel_options.selects_several(target):
         if baseline:
             raise InputError("--baseline is for one kernel, so gemv needs a --variant")
+        if len(sizes) > 1:
+            raise InputError("several sizes are for one kernel, so gemv needs a --variant")
+        kernel_options = replace(kernel_options, sizes=as_integers(sizes[0] if sizes else {}))
         rows, interrupted = _tune_kernels(target, kernel_options, device, run)
         _report_kernels(rows, output, as_json)
         _exit_on_failure(interrupted, [row.name for row in rows if row.error])
         return
     with log_t1_warnings():
-        resolved = resolve_target(target, kernel_options, device, split_names(parameters))
+        resolved = resolve_target(target, kernel_options, sizes, device, split_names(parameters))
         if not output and (output := resolved.output()):
             _check_output_path(output, inputs)
         try:
@@ -245,7 +254,7 @@ def _is_lack_of_winner(error: TuningError) -> bool:
 
 def _report(outcome: Result | Results, output: Path | None, as_json: bool) -> None:
     from tunefork import Results
-    from tunefork.cli.report import print_result, summary
+    from tunefork.cli.report import print_result, print_workload, summary
     from tunefork.cli.sizes_plot import SizesPlot
 
     tuned = _as_list(outcome)
@@ -254,13 +263,17 @@ def _report(outcome: Result | Results, output: Path | None, as_json: bool) -> No
             summaries = [summary(result) for result in tuned]
             print_json(summaries if isinstance(outcome, Results) else summaries[0])
             return
-        for result in tuned:
-            print_result(result)
-            results.print()
+        plots = SizesPlot.all_of(outcome) if isinstance(outcome, Results) else []
+        if plots and getattr(outcome, "workload", None) and not tuned[0].accumulates_finalists:
+            print_workload(tuned)
+        else:
+            for result in tuned:
+                print_result(result)
+                results.print()
         if not isinstance(outcome, Results):
             return
-        for sizes in SizesPlot.all_of(outcome):
-            sizes.print()
+        for plot in plots:
+            plot.print()
         # Times can be compared only at one size on one device.
         places = [(r.device, frozenset(r.size.items())) for r in tuned if r.ranking]
         if len(places) > 1 and len(set(places)) == 1:

@@ -2,39 +2,47 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import platformdirs
 
 from tunefork.clblast.problems import sized_problem
-from tunefork.clblast.table import kernel_name
+from tunefork.clblast.table import KERNELS, kernel_name
+from tunefork.cli.size_option import as_integers
 from tunefork.database.lookup import NothingStored, retrieve_parameters
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.kernels.precision import Precision
-from tunefork.problem_files.python_file import problems_in
+from tunefork.problem_files.python_file import problems_in, users_code
 from tunefork.problem_files.t1.parsing import T1Warning, is_t1
 from tunefork.problem_files.t1.reader import T1File
 from tunefork.targets import Target, find_handles
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import DeviceError, InputError, unknown
+from tunefork.tuner.expressions.formula import Value
 from tunefork.tuner.problem.metrics import ENERGY_METRICS
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.formats.clblast import PREFIX as CLBLAST
-from tunefork.tuner.results.formats.loading import load
-from tunefork.tuner.results.result import names_in
+from tunefork.tuner.results.formats.loading import load, load_all
+from tunefork.tuner.results.result import Result, Results, names_in
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.registry import LANGUAGES
 from tunefork.tuner.space.space import Space
 from tunefork.tuner.workers.energy import Energy
 from tunefork.tuner.workers.observers import Observer
+from tunefork.tuner.workload import Workload, stored_size, target_at
 
 logger = logging.getLogger(__name__)
 
 ALL = "all"
+_SIZES_NEED_A_WORKLOAD = (
+    "--size is for built-in kernels, recordings, and Python files that set "
+    "`problem = Workload(make, sizes)`"
+)
 
 
 def _is_kernel_name(target: str) -> bool:
@@ -63,6 +71,18 @@ class KernelOptions:
             self.sizes, self.precision, variant=self.variant, space=self.space, device=chosen
         )
         return problem
+
+    def workload(
+        self, family: str, sizes: Sequence[Mapping[str, int]], device: str | None
+    ) -> Workload:
+        """A size takes the kernel's defaults for the dimensions that it leaves out."""
+        kernel = KERNELS[kernel_name(family)] if family.startswith(CLBLAST) else FAMILIES[family]
+        for name in (name for size in sizes for name in size if name not in kernel.sizes):
+            raise InputError(unknown("size", name, kernel.sizes))
+        return Workload(
+            lambda **size: replace(self, sizes=size).problem(family, device),
+            [{**kernel.sizes, **size} for size in sizes],
+        )
 
     def _clblast_problem(self, kernel: str, device: Device) -> Problem:
         precision = Precision.of(self.precision or "float32").stored.name
@@ -103,10 +123,14 @@ class KernelOptions:
             yield name, KernelOptions(sizes, self.precision, variant, space)
 
 
-def default_journal(problem: Problem) -> Path:
-    """The journal of a built-in kernel: one for each kernel, size and precision."""
+def default_journal(problem: Problem, varying: Collection[str] = ()) -> Path:
+    """The journal of a built-in kernel: one for each kernel, size and precision.
+
+    Workloads with the same `varying` dimensions share one, so that sizes can be added.
+    """
     name = problem.name.replace(":", "-")
-    stem = "-".join([name, *(f"{key}={value}" for key, value in problem.details.items())])
+    details = {**problem.details, **dict.fromkeys(varying, "any")}
+    stem = "-".join([name, *(f"{key}={value}" for key, value in details.items())])
     return platformdirs.user_state_path("tunefork") / "journals" / f"{stem}.jsonl"
 
 
@@ -127,7 +151,7 @@ def _stored_gemm_parameters(precision: str, device: Device) -> dict[str, Any]:
 class ResolvedTarget:
     """What to tune, with its default journal, output file and settings."""
 
-    target: Target | dict[str, Target]
+    target: Target | dict[str, Target] | Workload
     journal: Path | None = None
     output: Callable[[], Path | None] = lambda: None
     """Called only without `--output`, since it raises an error for an unsafe path."""
@@ -138,13 +162,24 @@ class ResolvedTarget:
     def built_in(cls, problem: Problem) -> Self:
         return cls(problem, default_journal(problem))
 
+    @cached_property
+    def targets(self) -> list[Target]:
+        """Of a workload, only the first size's, which stands for the others."""
+        if isinstance(given := self.target, Workload):
+            return [target_at(given, given.sizes[0])]
+        return list(given.values()) if isinstance(given, dict) else [given]
+
     @property
     def spaces(self) -> list[Space]:
-        return [target.space for target in _as_list(self.target)]
+        return [target.space for target in self.targets]
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(isinstance(target, Problem) for target in self.targets)
 
     def observers(self, expressions: list[str]) -> list[Observer]:
         """`Energy`, if objectives or bounds need it and the target runs in a worker."""
-        needed, targets = names_in(expressions), _as_list(self.target)
+        needed, targets = names_in(expressions), self.targets
         for problem in (target for target in targets if isinstance(target, Problem)):
             # The problem's own metrics may use the readings, or stand in for them.
             needed |= names_in(text for text in problem.metrics.values() if isinstance(text, str))
@@ -154,9 +189,18 @@ class ResolvedTarget:
 
 
 def resolve_target(
-    target: str, options: KernelOptions, device: str | None, parameters: list[str] | None = None
+    target: str,
+    options: KernelOptions,
+    sizes: Sequence[Mapping[str, Value]],
+    device: str | None,
+    parameters: list[str] | None = None,
 ) -> ResolvedTarget:
+    if _is_kernel_name(target) and len(sizes) > 1:
+        workload = options.workload(target, list(map(as_integers, sizes)), device)
+        first = target_at(workload, workload.sizes[0])
+        return ResolvedTarget(workload, default_journal(first, varying=workload.sizes[0]))
     if _is_kernel_name(target):
+        options = replace(options, sizes=as_integers(sizes[0] if sizes else {}))
         return ResolvedTarget.built_in(options.problem(target, device))
     path = Path(target)
     if any(path.suffix in language.suffixes for language in LANGUAGES.values()):
@@ -168,18 +212,56 @@ def resolve_target(
         if path.suffix:
             raise InputError(f"there is no file {path}")
         raise InputError(f"{unknown('kernel', target, [*FAMILIES, ALL])}; nor is it a file")
-    if options.sizes or options.precision or options.variant or options.space:
-        raise InputError("--size, --precision, --variant and --space are for built-in kernels")
+    if options.precision or options.variant or options.space:
+        raise InputError("--precision, --variant and --space are for built-in kernels")
     if path.suffix.lower() == ".py" and parameters is None:
-        problems = problems_in(path)
-        needs_device = all(isinstance(problem, Problem) for problem in _as_list(problems))
-        return ResolvedTarget(problems, _problem_file_journal(path) if needs_device else None)
+        return _resolve_python_file(path, sizes)
     if is_t1(path) and parameters is None:
+        if sizes:
+            raise InputError(_SIZES_NEED_A_WORKLOAD)
         file = T1File(path)
         return ResolvedTarget(
             file.problem, _problem_file_journal(path), lambda: file.output, file.settings
         )
-    return ResolvedTarget(load(path, parameters=parameters))
+    if not sizes:
+        return ResolvedTarget(load(path, parameters=parameters))
+    loaded: list[Result] = load_all(path, parameters)
+    if loaded[-1].size:
+        recorded = Results({result.name: result for result in loaded}).by_size()
+    else:
+        recorded = loaded[-1].by_size(*sizes[0])
+    return ResolvedTarget(_with_sizes(recorded, sizes))
+
+
+def _resolve_python_file(path: Path, sizes: Sequence[Mapping[str, Value]]) -> ResolvedTarget:
+    problems = problems_in(path)
+    if sizes:
+        if not isinstance(problems, Workload):
+            raise InputError(_SIZES_NEED_A_WORKLOAD)
+        problems = _with_sizes(problems, sizes)
+    with users_code():
+        targets = ResolvedTarget(problems).targets
+    needs_device = all(isinstance(target, Problem) for target in targets)
+    return ResolvedTarget(problems, _problem_file_journal(path) if needs_device else None)
+
+
+def _with_sizes(workload: Workload, sizes: Sequence[Mapping[str, Value]]) -> Workload:
+    """The workload at other sizes. A dimension that is left out keeps its only value."""
+    # By their text, which may stand for a dtype or a tuple.
+    values: dict[str, dict[str, Any]] = {name: {} for name in workload.sizes[0]}
+    for own in workload.sizes:
+        for name, stored in stored_size(own).items():
+            values[name][str(stored)] = own[name]
+    constant = {name: next(iter(each.values())) for name, each in values.items() if len(each) == 1}
+    completed = []
+    for size in sizes:
+        for name in size.keys() - values.keys():
+            raise InputError(unknown("size", name, values))
+        if missing := [name for name in values if name not in {**constant, **size}]:
+            raise InputError(f"each --size must give {', '.join(missing)} too")
+        whole = constant | {name: values[name].get(str(v), v) for name, v in size.items()}
+        completed.append({name: whole[name] for name in values})
+    return Workload(workload.make, completed)
 
 
 @contextmanager
@@ -197,10 +279,6 @@ def log_t1_warnings() -> Iterator[None]:
 
         warnings.showwarning = show
         yield
-
-
-def _as_list(targets: Target | dict[str, Target]) -> list[Target]:
-    return list(targets.values()) if isinstance(targets, dict) else [targets]
 
 
 def _problem_file_journal(problem_file: Path) -> Path:

@@ -16,22 +16,23 @@ _MODULE = "tunefork_problem_file"
 _MAX_FRAMES = 8
 
 
-def problems_in(path: Path) -> Target | dict[str, Target]:
+def problems_in(path: Path) -> Target | dict[str, Target] | Workload:
     """Run the file and return its `problem`. Several problems are returned as a dict by name."""
     names = vars(_run(path))
     if "problem" not in names:
-        found = [name for name, value in names.items() if isinstance(value, Target)]
+        found = [name for name, value in names.items() if isinstance(value, Target | Workload)]
         hint = f"add `problem = {found[0]}`" if found else "set one outside any `__main__` block"
         raise InputError(f"{path} defines no `problem`; {hint}")
     problem = names["problem"]
-    if isinstance(problem, Target):
+    if isinstance(problem, Target | Workload):
         return problem
     if isinstance(problem, list | tuple | Mapping) and problem:
         each = problem.values() if isinstance(problem, Mapping) else problem
         if all(isinstance(one, Target) for one in each):
             return {str(name): one for name, one in by_name(problem).items()}
     raise InputError(
-        f"{path}: `problem` must be a Problem, or a list or dict of them, not {problem!r:.60}"
+        f"{path}: `problem` must be a Problem, or a list or dict of them, or a Workload, "
+        f"not {problem!r:.60}"
     )
 
 

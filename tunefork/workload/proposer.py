@@ -20,7 +20,7 @@ _MAX_OBSERVATIONS = 200
 _RANDOM, _KEPT, _MOST_NEIGHBOURS, _MOST_TRANSFERRED = 250, 100, 200, 150
 _BEST_TO_EXPAND = 3
 _STARTS = 4
-_SHARPNESS = 1.0
+_SHARPNESS = 2
 _BUILT_BONUS = 2.0
 """The factor on the acquisition of a configuration that another size has built already."""
 _ODD_PENALTY = 40
@@ -84,7 +84,7 @@ class Proposer:
             return None
         transferred = self._transferred(size)
         drawn = transferred if transfer_only else self._candidates(size, transferred)
-        untried = [index for index in dict.fromkeys(drawn) if index not in state.tried]
+        untried: list[int] = [index for index in dict.fromkeys(drawn) if index not in state.tried]
         if not untried:
             fallback = () if transfer_only else random_order(state.space, self._rng)
             return next((index for index in fallback if index not in state.tried), None)
@@ -95,7 +95,7 @@ class Proposer:
         acquisition = self._acquisition(size, candidates)
         acquisition *= np.exp(-_ODD_PENALTY / len(self._rows) * odd_values)
         state.kept = candidates[np.argsort(-acquisition, kind="stable")[:_KEPT]].tolist()
-        return state.kept[0]
+        return int(state.kept[0])
 
     def _transferred(self, size: int) -> list[int]:
         """The other sizes' best configurations that are valid here, the nearest size's first."""

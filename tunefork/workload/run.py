@@ -52,7 +52,8 @@ class WorkloadRun:
                 "it counts the measurements at all sizes together"
             )
         self._workload, self._request, self._device = workload, request, device
-        self._previous, self._store = previous, store
+        self._previous = {name: result for name, result in previous.items() if result.measurements}
+        self._store = store
         self._stored_sizes = list(map(stored_size, workload.sizes))
         self._order = visiting_order(self._stored_sizes)
         self._workers = SharedWorkers()
@@ -90,7 +91,12 @@ class WorkloadRun:
         for position in reversed(self._order):
             if len(self._sizes) >= MAX_OPEN:
                 self._sizes[-MAX_OPEN].release()
-            self._sizes.append(self._set_up_size(position))
+            try:
+                self._sizes.append(self._set_up_size(position))
+            except TuningError as error:
+                where = f"at {describe_config(self._stored_sizes[position])}: "
+                error.args = (where + str(error).removeprefix(where),)
+                raise
         self._sizes.sort(key=lambda size: size.position)
         for errors in self._refusals.values():
             if len(errors) == len(self._sizes):
@@ -133,8 +139,7 @@ class WorkloadRun:
         target = target_at(self._workload, self._workload.sizes[position])
         if not isinstance(target, Target):
             raise InputError(
-                f"at {where}: make must return a Problem, a recording or a Function, "
-                f"not {target!r:.60}"
+                f"make must return a Problem, a recording or a Function, not {target!r:.60}"
             )
         name = f"{target.name.removesuffix(f' at {where}')} at {where}"
         placement, *others = place({name: target}, self._device, request.settings)
@@ -147,11 +152,7 @@ class WorkloadRun:
 
             record_start(target)
         further = request.final.further_problems
-        try:
-            return placement, open_backend(placement, request.settings, further, self._workers)
-        except TuningError as error:
-            error.args = (f"at {where}: {error}",)
-            raise
+        return placement, open_backend(placement, request.settings, further, self._workers)
 
     def _fix_search(self, backend: Backend) -> None:
         """Choose the seed and the batch of all sizes: a resumed search keeps its own."""

@@ -20,7 +20,7 @@ from tunefork.workload.proposer import Proposer
 from tunefork.workload.shares import divide, parts_of_rest
 from tunefork.workload.size_run import MAX_OPEN, SizeRun
 
-_MAX_SWEEPS = 4
+_MAX_SWEEPS = 6
 _FEWEST_PER_VISIT = 3
 _SWITCHING_SHARE = 0.25
 """The most of `seconds` that may go on making the sizes again."""

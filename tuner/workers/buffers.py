@@ -1,6 +1,7 @@
 """Device buffers with guard regions, and the checks of their content after a launch."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -125,6 +126,8 @@ class OutputBuffer(ArrayBuffer):
         self.poisoned = self._may_hold_poison = data.poisoned
         self._tolerances, self._partial = data.tolerances, data.partial
         self._expected = data.expected.open() if data.expected else None
+        # Not a method: a reference cycle would keep the device's memory after an eviction.
+        self._poison = partial(_poison, self._like, self._expected)
         self._initial = self._poison if self.poisoned else reader_of(self._like)
         self.initial_copy: InputBuffer | None = None
         self._expected_memory: Memory | None = None
@@ -166,6 +169,7 @@ class OutputBuffer(ArrayBuffer):
             return None
         return verification.mismatch(self._read, self._expected, self._tolerances, poisoned)
 
-    def _poison(self, part: slice) -> Array:
-        answers = None if self._expected is None else reader_of(self._expected)(part)
-        return verification.poison_for(np.empty(part.stop - part.start, self._like.dtype), answers)
+
+def _poison(like: Array, expected: Array | None, part: slice) -> Array:
+    answers = None if expected is None else reader_of(expected)(part)
+    return verification.poison_for(np.empty(part.stop - part.start, like.dtype), answers)
