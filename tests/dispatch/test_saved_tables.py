@@ -175,6 +175,14 @@ def test_a_table_says_which_entries_serve_only_tuned_sizes(tmp_path, caplog):
         module_in(tmp_path)["dispatch"](n=97)
 
 
+def test_a_special_size_costs_only_the_stretch_between_its_tuned_neighbours(tmp_path):
+    make, sizes = OTHER_FORMS["one special size"], [{"n": 777}, {"n": 2000}]
+    dispatch = invented(make, N).dispatch()
+    configs, launches = saved_answers(dispatch, tmp_path, sizes, ["WGS", "WPT"])
+    assert configs == [None, dispatch(n=2000)]
+    require_planned(make, sizes, configs, launches)
+
+
 def test_a_switch_among_the_dimensions_keeps_the_others_free(tmp_path):
     def make(n, bits, dtype):
         assert dtype in (np.int32, np.int8)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -16,8 +17,6 @@ from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.workload import Workload
 
 REACH = "The table serves at most"
-_FEWEST_VALUES = 3
-"""A dimension with fewer tuned values may be a switch, which takes no others."""
 
 
 def without_unused_entries(table: Table) -> Table:
@@ -56,31 +55,39 @@ def with_probed_regions(table: Table, workload: Workload) -> Table:
 def _add_probed_regions(
     table: DeviceTable, kinds: Mapping[str, Kind], workload: Workload, fitter: Fitter
 ) -> list[Entry]:
-    """Returns the entries that could be chosen at untuned sizes, but have no confirmed region."""
+    """Returns the entries that could be chosen at untuned sizes which no region of theirs has."""
+    entries, incomplete = table["entries"], set()
+
+    def probe(sizes: Sequence[Size], free: Sequence[str], settled: set[int]) -> None:
+        prober = Prober(workload, table, sizes, free, fitter)
+        found = {index: r for index, r in prober.regions().items() if index not in settled}
+        confirmed = {index: region for index, region in found.items() if region}
+        for index, region in confirmed.items():
+            entries[index]["regions"].append(region)
+            incomplete.update([index] * prober.misses_valid_sizes(index, region))
+        if unconfirmed := found.keys() - confirmed.keys():
+            incomplete.update(unconfirmed)
+            for part in _parts(sizes, free):
+                probe(*part, settled | confirmed.keys())
+
     numeric = [name for name, kind in kinds.items() if kind in ("integer", "real")]
-    counts = {name: len({size[name] for size in table["sizes"]}) for name in numeric}
-    fewest = min(_FEWEST_VALUES, max(counts.values(), default=0))
-    varied = [name for name in numeric if counts[name] >= fewest]
-    entries, unconfirmed = table["entries"], set()
     for group in _groups(table["sizes"], numeric) if numeric else ():
-        found = [Prober(workload, table, group, numeric, fitter).regions()]
-        missing = {index for index, region in found[0].items() if not region}
-        if missing and varied != numeric:
-            narrower = [Prober(workload, table, g, varied, fitter) for g in _groups(group, varied)]
-            confirmed = found[0].keys() - missing
-            found += [
-                {
-                    index: region
-                    for index, region in each.regions().items()
-                    if index not in confirmed
-                }
-                for each in narrower
-            ]
-            missing = {index for each in found[1:] for index, region in each.items() if not region}
-        unconfirmed |= missing
-        for index, region in (item for each in found for item in each.items()):
-            entries[index]["regions"] += [region] if region else []
-    return [entries[index] for index in sorted(unconfirmed)]
+        probe(group, numeric, set())
+    return [entries[index] for index in sorted(incomplete)]
+
+
+def _parts(sizes: Sequence[Size], free: Sequence[str]) -> list[tuple[list[Size], Sequence[str]]]:
+    """Where rules may hold that do not hold for all of these sizes, with what is free there.
+
+    The dimension with the fewest values may be a switch, so it is fixed first. The last is divided
+    at the tuned sizes.
+    """
+    if len(free) > 1:
+        switch = min(free, key=lambda name: len({size[name] for size in sizes}))
+        rest = [name for name in free if name != switch]
+        return [(group, rest) for group in _groups(sizes, rest) if len(group) > 1]
+    in_order = sorted(sizes, key=lambda size: size[free[0]])
+    return [(list(pair), free) for pair in pairwise(in_order)] if len(sizes) > 2 else []
 
 
 def _groups(sizes: Sequence[Size], free: Sequence[str]) -> list[list[Size]]:
@@ -118,8 +125,8 @@ def _regions(devices: Sequence[DeviceTable]) -> Iterator[Region]:
 def _describe_unconfirmed(entries: Sequence[Entry]) -> str:
     others = f" and {len(entries) - 1} more" * (len(entries) > 1)
     return (
-        f"No rule was confirmed for where {describe_config(entries[0]['parameters'])}{others} can "
-        "be used, or for the launch sizes, so that serves only tuned sizes."
+        f"For {describe_config(entries[0]['parameters'])}{others}, no rule for validity and launch "
+        "sizes was confirmed throughout. Outside confirmed ranges, only tuned sizes are served."
     )
 
 

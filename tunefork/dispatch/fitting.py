@@ -12,8 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from tunefork.dispatch.lookup import evaluate, product
-from tunefork.dispatch.table import LARGEST, Condition, Factor, Formula, Launch, Number, Size, Text
+from tunefork.dispatch.lookup import evaluate, holds, product
+from tunefork.dispatch.table import (
+    LARGEST,
+    Condition,
+    Factor,
+    Formula,
+    Launch,
+    Number,
+    Region,
+    Size,
+    Text,
+)
 from tunefork.dispatch.targets import ConcreteLaunch
 
 _NUMBER = re.compile(r"(0|[1-9][0-9]{0,14})")
@@ -33,7 +43,31 @@ def tightest(term: Sequence[str], sizes: Sequence[Size]) -> Condition:
     return Condition(term=list(term), multiple=multiple, least=min(values), most=max(values))
 
 
-def products(names: Sequence[str]) -> list[tuple[str, ...]]:
+def product_conditions(
+    names: Sequence[str], valid: Sequence[Size], invalid: Sequence[Size]
+) -> list[Condition]:
+    """Conditions on products of dimensions that exclude all `invalid` sizes; else an empty list."""
+    parts: list[Condition] = []
+    for tight in (tightest(term, valid) for term in _products(names)):
+        if max(abs(tight["least"]), abs(tight["most"])) <= LARGEST:
+            loose = Condition(term=tight["term"], multiple=0, least=-LARGEST, most=LARGEST)
+            parts += (
+                loose | {"multiple": tight["multiple"]},
+                loose | {"least": tight["least"]},
+                loose | {"most": tight["most"]},
+            )
+    chosen = []
+    while invalid:
+        regions = [Region(fixed={}, conditions=[part], launches=[]) for part in parts]
+        left = [[size for size in invalid if holds(region, size)] for region in regions]
+        if all(len(each) == len(invalid) for each in left):
+            return []
+        part, invalid = min(zip(parts, left, strict=True), key=lambda pair: len(pair[1]))
+        chosen.append(part)
+    return chosen
+
+
+def _products(names: Sequence[str]) -> list[tuple[str, ...]]:
     """The terms of two or more different dimensions."""
     counts = {*range(2, _MAX_PRODUCT + 1), len(names)} - {0, 1}
     return [term for count in sorted(counts) for term in combinations(names, count)]
@@ -123,7 +157,7 @@ def _forms(
     if not (step := math.gcd(*(value - samples[0][1] for _, value in samples))):
         return
     offset = samples[0][1] % step
-    for term in *((name,) for name in names), *products(names), *((name, name) for name in names):
+    for term in *((name,) for name in names), *_products(names), *((name, name) for name in names):
         if factor := _staircase(term, [(size, value // step) for size, value in samples]):
             yield step, [factor], offset
     factors = []

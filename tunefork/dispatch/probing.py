@@ -14,7 +14,7 @@ from itertools import count, islice
 
 import numpy as np
 
-from tunefork.dispatch.fitting import Fitter, NoFit, products, tightest
+from tunefork.dispatch.fitting import Fitter, NoFit, product_conditions, tightest
 from tunefork.dispatch.lookup import factor_value, holds, launch_at, product
 from tunefork.dispatch.pruning import undominated
 from tunefork.dispatch.ranges import ranges_to_probe, volume
@@ -86,6 +86,11 @@ class Prober:
             if len(self._probes) == before and not new:
                 return {e: region for e, region in found.items() if self._valid(e, [])}
 
+    def misses_valid_sizes(self, entry: int, region: Region) -> bool:
+        """Apart from the widest range, which often ends where `make` runs out of memory."""
+        limits = self._ranges[:2][-1]["conditions"]
+        return not all(holds(region, probe.size) for probe in self._valid(entry, limits))
+
     def _choosable(self) -> list[int]:
         probes = self._probes.values()
         in_space = np.array([p.in_space for p in probes], bool).reshape(-1, len(self._configs)).T
@@ -148,13 +153,10 @@ class Prober:
         conditions += limits["conditions"][len(self._free) :]
         region = Region(fixed=self._fixed, conditions=conditions, launches=[])
         invalid = [probe.size for probe in self._probes.values() if probe.launches[entry] is None]
-        for term in products(self._whole):
-            if any(holds(region, size) for size in invalid):
-                conditions.append(tightest(term, sizes))
-        if any(holds(region, size) for size in invalid) or any(
-            abs(condition["most"]) > LARGEST for condition in conditions
-        ):
-            return None
+        if invalid := [size for size in invalid if holds(region, size)]:
+            if not (further := product_conditions(self._whole, sizes, invalid)):
+                return None
+            conditions += further
         try:
             seen = [probe.launches[entry] or () for probe in valid]
             region["launches"] = self._fitter.launches(sizes, seen, self._whole)

@@ -22,15 +22,16 @@ _EXPONENTIAL_GROWTH = 1.4
 def ranges_to_probe(
     workload: Workload, tuned: Sequence[Size], free: Sequence[str], whole: Sequence[str]
 ) -> list[Region]:
-    """From zero to beyond the tuned sizes; from zero to the largest; and between them.
+    """The widest first, from zero to beyond the tuned sizes; the last, only between them.
 
     Each has a condition for each of the `free` dimensions, and then perhaps one on the volume.
     """
     fixed = {name: value for name, value in tuned[0].items() if name not in free}
     extremes = [max(tuned, key=lambda size: int(size[name])) for name in whole]
     extremes.append(max(tuned, key=lambda size: volume(size, whole)))
-    ranges = []
-    for factor in _cheap_factor(workload, extremes, whole), 1, 0:
+    ranges, widest = [], _cheap_factor(workload, extremes, whole)
+    # At the widest, `make` may be refusing sizes for lack of memory, which follows no known form.
+    for factor in widest, max(1, widest // 4), 1, 0:
         sizes = [*tuned, *(_scaled(size, factor, whole) for size in extremes)]
         sizes += [tuned[0] | dict.fromkeys(whole, 0)] if factor else []
         conditions = [tightest([name], sizes) | {"multiple": 0} for name in free]

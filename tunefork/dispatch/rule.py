@@ -29,12 +29,12 @@ def rank(
     """The configurations that may serve `wanted`, best first, as indices into `losses`.
 
     `losses[c][s]` is configuration c's loss at `sizes[s]`, or None if it was not measured there.
-    Each is scored by its losses at the neighbouring sizes, weighted by inverse distance. Those
+    Each is scored by its losses at the neighbouring sizes, the nearer counting more. Those
     that were measured at no neighbour come last, and are scored on all sizes.
     """
     distances = [distance(wanted, size, wanted) for size in sizes]
     near = neighbours(wanted, sizes, distances)
-    weights = [(1 << 30) // max(1, each) for each in distances]
+    weights = list(map(weight, distances))
     scored = []
     for index, row in enumerate(losses):
         known = [loss for loss in (row[s] for s in near) if loss is not None]
@@ -43,6 +43,14 @@ def rank(
         counted = near if known else range(len(sizes))
         scored.append((not known, sum(weights[s] * assumed(row[s]) for s in counted), index))
     return [index for _, _, index in sorted(scored)]
+
+
+def weight(distance: int) -> int:
+    """2**30 over the square root, which chose better for sizes left out than the plain inverse."""
+    square = root = max(1, distance) << 20
+    while root * root > square:
+        root = (root + square // root) // 2
+    return (1 << 40) // root
 
 
 def assumed(loss: int | None) -> int:

@@ -176,6 +176,8 @@ def _parse_object(text: str, name: str) -> list[Result]:
             return [t4.read(document, name)]
         case {"format": "tunefork-comparison"}:
             raise InputError("it is a comparison; `tunefork compare --add-to` shows or extends it")
+        case {"format": "tunefork-dispatch"}:
+            raise InputError("it is a dispatch table, which tunefork.Dispatch.load reads")
         case {"KernelSpecification": _} | {"ConfigurationSpace": _}:
             raise InputError(
                 "it is a T1 file, which describes a problem and holds no measurements; open it "
