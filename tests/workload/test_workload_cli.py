@@ -29,8 +29,14 @@ def files(tmp_path, monkeypatch):
     (tmp_path / "sizes.csv").write_text("\n".join(["n,x,time_ms", *rows]))
 
 
+def tunefork(*arguments):
+    with pytest.raises(SystemExit) as exit_:
+        main(list(arguments))
+    return exit_.value.code
+
+
 def winners(capsys, *arguments):
-    main(["tune", *arguments, "--json"])
+    assert tunefork("tune", *arguments, "--json") == 0
     return [(r["size"]["n"], r["best"]["config"]["x"]) for r in json.loads(capsys.readouterr().out)]
 
 
@@ -64,10 +70,10 @@ def test_a_files_workload_at_its_own_sizes_and_at_others(capsys):
 
 def test_a_built_in_kernel_resumes_when_a_size_is_added(capsys):
     command = ["tune", "axpy", "--size", "n=1024..2048", "--runs=1", "--finalists=0", "--no-store"]
-    main([*command, "--budget=2", "-o", "out.json"])
+    assert tunefork(*command, "--budget=2", "-o", "out.json") == 0
     assert "2 measurements of" in capsys.readouterr().out
     before = [result.measurements for result in Results.load("out.json").values()]
-    main([*command, "--size", "n=4096", "--budget=3", "-o", "out.json"])
+    assert tunefork(*command, "--size", "n=4096", "--budget=3", "-o", "out.json") == 0
     after = list(Results.load("out.json").values())
     assert [result.size for result in after] == [{"n": 1024}, {"n": 2048}, {"n": 4096}]
     assert [result.measurements for result in after[:2]] == before
@@ -95,6 +101,5 @@ def test_a_built_in_kernel_resumes_when_a_size_is_added(capsys):
     ],
 )
 def test_mistakes(capsys, arguments, message):
-    with pytest.raises(SystemExit, match="2"):
-        main(["tune", *arguments.split()])
+    assert tunefork("tune", *arguments.split()) == 2
     assert message in " ".join(capsys.readouterr().err.split())
