@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 import tunefork
-from benchmarks.workload import share
+from benchmarks.workload import load_workload, share
 from tunefork import Results, Workload
 from tunefork.dispatch.rule import distance
 from tunefork.tuner.expressions.formula import Config, Value
@@ -30,8 +30,7 @@ def main(
     per_size: Annotated[int, typer.Option(help="The search's budget for each size.")] = 27,
     seeds: int = 5,
 ) -> None:
-    loaded = Results({str(path): tunefork.load(path) for path in paths})
-    workload = loaded[str(paths[0])].by_size(*size_column) if size_column else loaded.by_size()
+    workload = load_workload(paths, size_column or ())
 
     def recorded(some: Workload) -> Results:
         return Results({str(size): some.make(**size) for size in some.sizes}, some)

@@ -91,6 +91,14 @@ def test_all_forms_rank_as_the_table_does(seed, tmp_path):
     assert len({config["T"] for config in configs if config}) > 1
 
 
+def test_a_table_serves_no_other_device_and_no_negative_size(tmp_path):
+    along_n({8: {"a": 1.0}}).dispatch().save(tmp_path / "table.h")
+    sizes = [{"n": 9, "device": name} for name in (None, "gpu", "  gpu ", "gpu 2", "gp", "")]
+    found = from_header(tmp_path, [*sizes, {"n": -9}], ["T"])
+    assert list(map(bool, found)) == [True] * 3 + [False] * 4
+    assert found[0][1][0]["defines"] == "#define T a\n"
+
+
 def two_launches(n):
     arguments = fill(n).arguments
     first = Launch("fill", [*arguments, Local(f"4 * WGS + {n} // 64")], f"{n}", "WGS")

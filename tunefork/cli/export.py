@@ -88,11 +88,13 @@ def export(
 
 
 def _export_dispatch(loaded: "Results", out: Path, keep: int | None, problem: Path | None) -> None:
-    from tunefork import Results
-    from tunefork.problem_files.python_file import users_code, workload_in
+    from tunefork import Results, Workload
+    from tunefork.problem_files.python_file import problems_in, users_code
 
     with users_code():
-        workload = workload_in(problem) if problem else None
+        workload = problems_in(problem) if problem else None
+        if not isinstance(workload, Workload | None):
+            raise InputError(f"{problem} must set `problem = Workload(make, sizes)`")
         dispatch = Results(loaded, workload).dispatch(
             keep, make=workload.make if workload else None
         )

@@ -50,7 +50,6 @@ _TRITON_INTERFACE = '''
 def triton_config(**size):
     """The arguments of a Config, as in `triton.Config(**triton_config(M=300))`."""
     kwargs = {name: value for name, value in dispatch(**size).items() if value != {unset!r}}
-    kwargs.pop("variant", None)
     if kwargs.pop("pre_hook", None):
         raise LookupError("The configuration has a pre_hook, which a table cannot hold.")
     options = {name: kwargs.pop(name) for name in {options!r} if name in kwargs}

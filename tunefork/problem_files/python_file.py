@@ -36,13 +36,6 @@ def problems_in(path: Path) -> Target | dict[str, Target] | Workload:
     )
 
 
-def workload_in(path: Path) -> Workload:
-    """Run the file and return its `problem`, which must be a workload."""
-    if not isinstance(workload := vars(_run(path)).get("problem"), Workload):
-        raise InputError(f"{path} must set `problem = Workload(make, sizes)`")
-    return workload
-
-
 @contextmanager
 def users_code() -> Iterator[None]:
     """Send the user's prints to standard error, and add their traceback to errors they cause."""
