@@ -29,6 +29,7 @@ TUTORIAL = "writing-a-searcher"
 ON_A_DEVICE = {
     "README": (),
     "cuda": pytest.mark.cuda,
+    "first-kernel": pytest.mark.sweep,
     **dict.fromkeys(
         ["database", "devices", "kernels", "launching", "migrating", "problem-files", "tuning"],
         pytest.mark.sweep,
@@ -132,7 +133,7 @@ def test_the_python_of_a_page_runs(name, tmp_path, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     if name not in ON_A_DEVICE:
         monkeypatch.setenv("TUNEFORK_DEVICE", "none, unless the page is in ON_A_DEVICE")
-    if name == "triton":
+    if "triton" in name:
         if not all(map(find_spec, ("torch", "triton"))):
             pytest.skip("needs Triton and PyTorch")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
