@@ -52,7 +52,6 @@ GIVEN = {
         from tunefork.comparison import report
         report.FIGURES = {}  # slow to draw, and tested elsewhere""",
     "paper": "tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')",
-    "devices": "problem = doubling()",
     "formats": "result = tunefork.tune(bowl())",
     "launching": """
         import pyopencl, runpy
@@ -139,7 +138,7 @@ def test_the_python_of_a_page_runs(name, tmp_path, monkeypatch):
         monkeypatch.setenv("TRITON_INTERPRET", "1")
     blocks = python_of(PAGES[name])
     if name in GIVEN:
-        imports = "import tunefork; from small_problems import bowl, doubling"
+        imports = "import tunefork; from small_problems import bowl"
         blocks = [imports, dedent(GIVEN[name]), *blocks]
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
