@@ -10,7 +10,6 @@ import argparse
 import math
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -73,28 +72,28 @@ def cost(config: dict[str, Any]) -> float:
 
 
 def child(task: str) -> None:
-    """Prints the time of the first measurement, and then the peak memory in MB."""
+    """Prints the time and this process's CPU time at the first measurement, and its peak MB."""
     space = Space(PARAMETERS, CONSTRAINTS)
     target: Function | Problem = Function(cost, space)
     if task == "C kernel":
         output = Output(np.ones(1, np.int32), expected=np.zeros(1, np.int32))
         target = Problem(SOURCE, "tile", space, [output], language="c")
-    times: list[float] = []
+    times: list[tuple[float, float]] = []
     budget = 1000 if task == "memory" else 5
     tunefork.tune(
-        target, budget=budget, seed=0, progress=False, callback=lambda _: times.append(time.time())
+        target, budget=budget, seed=0, progress=False, callback=lambda _: times.append((time.time(), time.process_time()))
     )
-    print(times[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    print(*times[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def in_new_process(task: str) -> tuple[float, float]:
-    """With a cold build cache: the seconds to the first measurement, and the peak memory."""
+def in_new_process(task: str) -> tuple[float, float, float]:
+    """With a cold build cache: the wall and CPU seconds to the first measurement, and the MB."""
     command = [sys.executable, "-m", "benchmarks.huge_space", "--child", task]
     with tempfile.TemporaryDirectory() as cache:
         started = time.time()
         output = subprocess.check_output(command, env=os.environ | {"TUNEFORK_CACHE": cache})
-    first, peak = map(float, output.split())
-    return first - started, peak
+    first, cpu_seconds, peak = map(float, output.split())
+    return first - started, cpu_seconds, peak
 
 
 def scores(space: Space, searcher: str, seed: int) -> list[float]:
@@ -116,9 +115,9 @@ def main() -> None:
     space = Space(PARAMETERS, CONSTRAINTS)
     print(f"{space.size:.2e} valid configurations of {len(PARAMETERS)} parameters")
     for task in "function", "C kernel":
-        seconds = statistics.median(in_new_process(task)[0] for _ in range(RUNS))
-        print(f"From the process's start to the first measurement of a {task}: {seconds:.2f} s")
-    print(f"Peak memory after 1,000 measurements: {in_new_process('memory')[1]:.0f} MB")
+        wall, cpu, _ = np.median([in_new_process(task) for _ in range(RUNS)], axis=0)
+        print(f"First measurement of a {task}: after {wall:.2f} s, {cpu:.2f} s of the tuner's CPU")
+    print(f"Peak memory after 1,000 measurements: {in_new_process('memory')[2]:.0f} MB")
     print(f"Mean score and its standard error after {BUDGETS}, over {arguments.seeds} seeds")
     for searcher in SEARCHERS:
         table = np.array([scores(space, searcher, seed) for seed in range(arguments.seeds)])
