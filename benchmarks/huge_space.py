@@ -81,7 +81,11 @@ def child(task: str) -> None:
     times: list[tuple[float, float]] = []
     budget = 1000 if task == "memory" else 5
     tunefork.tune(
-        target, budget=budget, seed=0, progress=False, callback=lambda _: times.append((time.time(), time.process_time()))
+        target,
+        budget=budget,
+        seed=0,
+        progress=False,
+        callback=lambda _: times.append((time.time(), time.process_time())),
     )
     print(*times[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tunefork.tuner.search.protocols import Costs, Indices
-from tunefork.tuner.space.space import Space, quick_sample
+from tunefork.tuner.space.space import Space, neighbour_steps, quick_sample
 
 _RANDOM = 1000
 _KEPT = 300
@@ -46,10 +46,10 @@ class CandidatePool:
         if index not in self._neighbourhoods:
             if len(self._neighbourhoods) == _NEIGHBOURHOODS_KEPT:
                 self._neighbourhoods.clear()
-            found, codes_of = self._space.neighbours(index), self._space.codes_of
+            found = self._space.neighbours(index)
             if len(found) > _MOST_NEIGHBOURS:
                 # Prefer close values, or a parameter with many values would dominate the sample.
-                steps = abs(codes_of(found) - codes_of(index)).sum(axis=1)
+                steps = neighbour_steps(self._space, index, found).sum(axis=1)
                 keys = steps * self._rng.exponential(size=len(found))
                 found = found[np.argpartition(keys, _MOST_NEIGHBOURS)[:_MOST_NEIGHBOURS]]
             self._neighbourhoods[index] = found

@@ -9,8 +9,7 @@ import numpy as np
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.search.protocols import Indices
 from tunefork.tuner.space.grid import Codes
-from tunefork.tuner.space.permutation import Permutation
-from tunefork.tuner.space.space import Space, quick_sample
+from tunefork.tuner.space.space import Space, neighbour_steps, quick_sample
 
 _NEIGHBOURHOODS_KEPT = 32
 _SAMPLED_AT_ONCE = 64
@@ -65,8 +64,6 @@ class SearchState:
         self._random_order = random_order(space, rng)
         self._next_random: int | None = None
         self._radices = np.array([len(values) for values in space.parameters.values()])
-        each = enumerate(space.parameters.values())
-        self._orders = [column for column, values in each if isinstance(values, Permutation)]
         self._neighbourhoods: dict[int, _Neighbourhood] = {}
         self._varied: list[int] = np.flatnonzero(self._radices > 1).tolist()
 
@@ -156,9 +153,7 @@ class SearchState:
             if len(self._neighbourhoods) == _NEIGHBOURHOODS_KEPT:
                 self._neighbourhoods.clear()
             neighbours = self.space.neighbours(index)
-            steps = abs(self.space.codes_of(neighbours) - self.space.codes_of(index))
-            for column in self._orders:
-                steps[:, column] = steps[:, column] > 0  # each is one swap away
+            steps = neighbour_steps(self.space, index, neighbours)
             rows, changed = steps.nonzero()
             neighbourhood: _Neighbourhood = {parameter: {} for parameter in self._varied}
             for neighbour, parameter, distance in zip(

@@ -193,3 +193,9 @@ def test_a_t1_file_may_have_a_space_too_large_to_list(tmp_path):
     (tmp_path / "t1.json").write_text(json.dumps(document))
     with pytest.warns(UserWarning, match="rounded up.* of 2,000 sampled configurations"):
         assert tunefork.T1File(tmp_path / "t1.json").problem.space.size > 10**20
+
+
+def test_a_local_search_takes_long_steps_along_a_parameter_with_very_many_values():
+    space = Space({"a": range(50_000), "b": range(50_000)})
+    target = Function(lambda a, b: 1 + abs(a - 777) + abs(b - 30_000), space)
+    assert tunefork.tune(target, searcher="ils", budget=200, seed=0, progress=False).best.cost < 500

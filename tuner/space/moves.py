@@ -15,7 +15,10 @@ MAX_ROWS = 20_000
 """If changing several parameters gives more rows, a sample is taken."""
 
 _SAMPLED_ROWS = 4096
-_OFFSETS = np.unique(np.append(np.arange(1, 17), 2 ** np.arange(4, 20, 0.5)).astype(np.int64))
+_CLOSE = 16
+_OFFSETS = np.unique(
+    np.append(np.arange(1, _CLOSE), _CLOSE * 2 ** np.arange(0, 16, 0.5)).astype(int)
+)
 
 
 class Moves:
@@ -47,6 +50,17 @@ class Moves:
         for column in *self._orders, *self._components:
             steps[:, column] = self.steps_in(column, row[column], rows[:, column])
         return np.asarray(steps.sum(axis=1))
+
+    def capped(self, differences: Codes) -> Codes:
+        """Differences of codes to rows from `around`, for weighting close ones more.
+
+        A swap is one step. Distant values are already few, so they do not count as more distant.
+        """
+        for column, values in enumerate(self._values):
+            if column in self._orders or len(values) > MAX_ALTERNATIVES:
+                most = 1 if column in self._orders else _CLOSE
+                differences[:, column] = np.minimum(differences[:, column], most)
+        return differences
 
     def around(self, row: Codes, most_changes: int = 1) -> Codes:
         """The rows that differ from `row` in up to that many parameters."""

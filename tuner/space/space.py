@@ -304,7 +304,7 @@ class Space:
         A permutation differs by one swap. Parameters that a change makes active or inactive follow
         it, and are not counted. An unlisted space returns a selection where there are very many.
         """
-        if self._unlisted or self._conditions or self._has_permutations:
+        if self._has_special_neighbours:
             row = self.codes_of(index)
             rows = self._settled(self._moves.around(row, distance))
             found = self._find(rows[(rows != row).any(axis=1)])
@@ -373,8 +373,10 @@ class Space:
         return np.array([len(values) - 1 for values in self.parameters.values()], dtype=np.intp)
 
     @cached_property
-    def _has_permutations(self) -> bool:
-        return any(isinstance(values, Permutation) for values in self.parameters.values())
+    def _has_special_neighbours(self) -> bool:
+        """Whether they come from trying `Moves`, and not from the list alone."""
+        has_orders = any(isinstance(values, Permutation) for values in self.parameters.values())
+        return bool(self._unlisted or self._conditions or has_orders)
 
     @cached_property
     def _moves(self) -> Moves:
@@ -410,6 +412,12 @@ def quick_sample(space: Space, rng: np.random.Generator, count: int) -> Indices:
     if space._unlisted:
         count = min(count, max(1, int(max(count, _MAX_DRAWS) * space._unlisted.acceptance)))
     return space.sample(rng, count)
+
+
+def neighbour_steps(space: Space, index: int, neighbours: Indices) -> Codes:
+    """How far each of `space.neighbours(index)` is in each parameter, to prefer the close ones."""
+    differences = abs(space.codes_of(neighbours) - space.codes_of(index))
+    return space._moves.capped(differences) if space._has_special_neighbours else differences
 
 
 def canonical_indices(space: Space, indices: list[int]) -> list[int]:
