@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Every worker process would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-wheel lint pytest setup
+.PHONY: demo test test-all test-wheel lint pytest docs setup
 
 demo: setup
 	$(BIN)/tunefork tune gemm --size m=256,n=256,k=256 --space small --searcher pso --seconds 25 --fresh
@@ -25,6 +25,9 @@ lint: setup .venv/has-tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/has-docs
+	$(BIN)/zensical build --clean --strict
+
 setup: .venv/has-tunefork
 	@.ci/ensure-device $(BIN)/python
 
@@ -38,4 +41,8 @@ setup: .venv/has-tunefork
 
 .venv/has-tools: .venv/has-tunefork
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
+	@touch $@
+
+.venv/has-docs: .venv/has-tunefork
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[docs]'
 	@touch $@

@@ -6,7 +6,9 @@ import shlex
 import subprocess
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
+from inspect import ismodule
 from pathlib import Path
 from textwrap import dedent
 
@@ -207,12 +209,17 @@ def test_commands_and_options_that_the_text_mentions_exist(name):
             assert set(re.findall(r"--[\w-]+", token.content)) <= {*known, "--help"}, token.content
 
 
-def test_the_reference_has_every_public_name():
-    public = {name: getattr(tunefork, name) for name in tunefork.__all__}
-    packages = {name for name, value in public.items() if isinstance(value, type(tunefork))}
-    assert in_the_reference("`tunefork`") == set(public) - packages
-    for name in packages:
-        assert in_the_reference(f"`tunefork.{name}`") == set(public[name].__all__)
+def test_the_api_reference_has_every_public_name_and_only_members_that_exist():
+    entry = r"^::: (\S+)(?:\s+options:\s+members: \[(.*?)\])?"
+    listed = []
+    for path, members in re.findall(entry, PAGES["api"].read_text("utf-8"), re.M | re.S):
+        if not path.startswith("tunefork.triton."):  # which are checked where Triton is installed
+            module, name = path.rsplit(".", 1)
+            listed.append(getattr(import_module(module), name))
+            assert set(re.findall(r"\w+", members)) <= set(dir(listed[-1])), path
+    public = [getattr(tunefork, name) for name in tunefork.__all__]
+    public += [getattr(each, name) for each in filter(ismodule, public) for name in each.__all__]
+    assert [each for each in public if not ismodule(each) and each not in listed] == []
 
 
 def test_the_reference_has_every_command():

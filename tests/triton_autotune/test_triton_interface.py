@@ -248,8 +248,8 @@ def test_other_versions_of_triton_are_refused(version, monkeypatch):
 
 
 def test_the_reference_lists_the_public_names():
-    section = (ROOT / "docs" / "reference.md").read_text("utf-8").split("## `tunefork.triton`")[1]
-    assert all(f"`{name}`" in section.split("\n## ")[0] for name in tunefork.triton.__all__)
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert all(f"::: tunefork.triton.{name}\n" in page for name in tunefork.triton.__all__)
 
 
 def test_tunefork_itself_imports_neither_triton_nor_pytorch():
