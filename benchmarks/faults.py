@@ -13,6 +13,7 @@ import numpy as np
 import typer
 
 import tunefork
+from tunefork.tuner.runtimes.opencl_in_cuda import PRELUDE
 
 FAULTS = {
     0: ("good", "ok"),
@@ -28,9 +29,7 @@ def in_language(language: str, problem: tunefork.Problem) -> tunefork.Problem:
     """A problem whose source is simple OpenCL C, for either runtime."""
     if language == "opencl":
         return problem
-    from tunefork.tuner.runtimes.cuda import OPENCL_PRELUDE  # an optional extra
-
-    return replace(problem, source=[OPENCL_PRELUDE, problem.source], language=language)  # type: ignore[list-item]
+    return replace(problem, source=[PRELUDE, problem.source], language=language)  # type: ignore[list-item]
 
 
 def faulty_problem(faults: list[int], language: str = "opencl") -> tunefork.Problem:

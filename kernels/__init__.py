@@ -13,6 +13,7 @@ from tunefork.kernels.gemm_direct import gemm_direct
 from tunefork.kernels.gemv import gemv
 from tunefork.kernels.ger import ger
 from tunefork.kernels.invert import invert
+from tunefork.kernels.matmul import matmul
 from tunefork.kernels.pad import pad, padtranspose
 from tunefork.kernels.transpose import transpose
 
@@ -26,6 +27,7 @@ __all__ = [
     "gemv",
     "ger",
     "invert",
+    "matmul",
     "pad",
     "padtranspose",
     "transpose",

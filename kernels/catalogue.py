@@ -1,7 +1,7 @@
 """The built-in families and their variants, by name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,13 @@ from tunefork.kernels.gemm_direct import GEMM_DIRECT
 from tunefork.kernels.gemv import GEMV
 from tunefork.kernels.ger import GER
 from tunefork.kernels.invert import INVERT
+from tunefork.kernels.matmul import MATMUL
 from tunefork.kernels.operands import OperandGenerator
 from tunefork.kernels.pad import PAD, PADTRANSPOSE
 from tunefork.kernels.rules import Rules
 from tunefork.kernels.transpose import TRANSPOSE
 from tunefork.tuner.problem.problem import Problem
+from tunefork.tuner.runtimes import opencl_in_cuda
 from tunefork.tuner.runtimes.device import Device
 
 FAMILIES = {
@@ -27,7 +29,7 @@ FAMILIES = {
     for family in [
         *(AXPY, DOT, GEMV, GER),
         *(COPY, PAD, TRANSPOSE, PADTRANSPOSE),
-        *(GEMM, GEMM_DIRECT, INVERT, CONV2D),
+        *(GEMM, GEMM_DIRECT, MATMUL, INVERT, CONV2D),
     ]
 }
 
@@ -60,14 +62,26 @@ class Variant:
         self, precision: str, settings: Mapping[str, Any], device: Device
     ) -> Problem:
         """The problem with its data. For gemm, it has the fastest space that accepts the size."""
-        choice = self.choice
-        if self.name == "gemm":
-            m, n, k = (settings[side] for side in "mnk")
-            if device.kind == "gpu" and not (m % 32 or n % 32 or k % 8):
-                choice = {"space": "fast"}
-            elif not (m % 16 or n % 16 or k % 16):
-                choice = {"space": "large"}
-        return self.family.build(OperandGenerator(precision, device), {**settings, **choice})[0]
+        choice = (
+            {"space": best_gemm_space(settings, device)} if self.name == "gemm" else self.choice
+        )
+        (problem,) = self.family.build(OperandGenerator(precision, device), {**settings, **choice})
+        return in_language(problem, device.language)
+
+
+def best_gemm_space(size: Mapping[str, Any], device: Device) -> str:
+    """The fastest that accepts the size."""
+    m, n, k = (size[side] for side in "mnk")
+    if device.kind == "gpu" and not (m % 32 or n % 32 or k % 8):
+        return "fast"
+    return "registers" if m % 16 or n % 16 or k % 16 else "large"
+
+
+def in_language(problem: Problem, language: str) -> Problem:
+    """A built-in problem in OpenCL or in CUDA, which compiles the same source."""
+    if language == problem.language:
+        return problem
+    return replace(problem._planned, language=language, options=opencl_in_cuda.OPTIONS)
 
 
 def _variants_of(name: str, family: Family) -> list[Variant]:
@@ -104,4 +118,9 @@ def variant_of(problem: Problem) -> Variant | None:
     """The built-in variant that a problem is; None for a user's problem, whatever its name."""
     variant = VARIANTS.get(problem.name)
     built_in = variant and problem.source == variant.files
-    return variant if built_in and not problem.options and "precision" in problem.details else None
+    options = opencl_in_cuda.OPTIONS if problem.language == "cuda" else None
+    return (
+        variant
+        if built_in and (problem.options or None) == options and "precision" in problem.details
+        else None
+    )

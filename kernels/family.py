@@ -31,6 +31,10 @@ class Family:
     """For each array argument, how a `Launcher` reads the settings from its shape."""
     named_spaces: Mapping[str, Callable[[], Space]] | None = None
     """By the name of the variant or of the space, if `factory` takes one."""
+    transposes: Sequence[str] = ()
+    """For each of the first arrays, the setting that swaps its axes."""
+    skips_output_at_zero_beta: bool = False
+    """Otherwise a `Launcher` clears the output first, since it may hold NaN."""
 
     @property
     def name(self) -> str:
@@ -54,7 +58,9 @@ class Family:
     @property
     def settings(self) -> dict[str, int]:
         """The sizes and the other arguments that set the arrays' shapes, with their defaults."""
-        return self._defaults_of("m", "n", "k", "multiple", "block", "filter_size")
+        return self._defaults_of(
+            "m", "n", "k", "multiple", "block", "filter_size", *self.transposes
+        )
 
     @property
     def scalars(self) -> list[str]:

@@ -1,7 +1,8 @@
 """A built-in kernel's valid parameters and defaults, for checking a user's configuration."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from tunefork.tuner.errors import InputError, unknown
 from tunefork.tuner.expressions.formula import Config, Formula, ParameterValue, describe_config
@@ -19,6 +20,8 @@ class Rules:
     """Fits 64 work-items a group, 16 KiB of local memory and the family's smallest size."""
     sized_defaults: Sequence[Config] = ()
     """Defaults for a known size; the first that fits it is used."""
+    estimate: Callable[[Mapping[str, Any]], Sequence[Config]] = lambda size: ()
+    """Works further defaults out from the size. They come before the others."""
     baseline: Config = field(default_factory=dict)
     """The parameters that CLBlast lacks, at the values that come closest to its kernel."""
     optional: Sequence[Collection[str]] = ()

@@ -266,7 +266,8 @@ def test_shipped_winners_match_the_current_sources_and_apply_to_a_like_device(mo
     shipped = json_file.read(json_file.SHIPPED)
     monkeypatch.setattr(json_file, "shipped", lambda: shipped)
     for entry in shipped:
-        sibling = replace(CARD, name=f"{entry.device}'s sibling", platform="NVIDIA CUDA")
+        sibling = replace(CARD, name=f"{entry.device}'s sibling", platform=entry.platform)
+        assert entry.platform in ("NVIDIA CUDA", "CUDA")
         assert not is_outdated(entry), f"tune {entry.kernel} again: benchmarks/shipped_winners.py"
         assert validate_entry(entry) == entry
         given = found(entry.kernel, entry.precision, sibling, size=entry.size)

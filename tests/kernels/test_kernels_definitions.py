@@ -13,9 +13,11 @@ import pytest
 
 from benchmarks.verify_kernels import PRECISIONS, cases
 from tunefork import TuningError, kernels
-from tunefork.kernels.catalogue import FAMILIES
+from tunefork.database.keys import with_single_config
+from tunefork.kernels.catalogue import FAMILIES, VARIANTS, in_language, variant_of
 from tunefork.tuner.measure.kernel_job import KernelJob
 from tunefork.tuner.problem.problem import planner_for
+from tunefork.tuner.problem.signature import mismatches
 from tunefork.tuner.problem.verification import mismatch, tolerances
 from tunefork.tuner.runtimes.discovery import select
 
@@ -56,6 +58,8 @@ def test_every_parameter_changes_the_code(case):
     space, planner = problem.space, planner_for(problem)
 
     def code(index):
+        if name == "WAVE":  # matmul's, which is meant to change only the launches
+            return [step.global_size for step in planner.plan(space[index])]
         source = planner.plan(space[index])[0].program.source
         return subprocess.check_output(["cpp", "-P"], input=source, text=True)
 
@@ -154,3 +158,16 @@ def test_a_size_narrows_the_space():
 def test_errors_name_the_invalid_argument(define, message):
     with pytest.raises(TuningError, match=message):
         define()
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_each_kernel_compiles_as_cuda_and_takes_its_arguments(name):
+    cuda = pytest.importorskip("tunefork.tuner.runtimes.cuda")
+    variant = VARIANTS[name]
+    for precision in "float16", "complex64":
+        problem = in_language(variant.shape_only_problem(precision, None), "cuda")
+        assert variant_of(problem) is variant
+        config = variant.rules.default
+        step = planner_for(with_single_config(problem, config)).plan(config)[-1]
+        signature = cuda.compile_for("sm_90", step.program).signatures[step.kernel]
+        assert not list(mismatches(step, signature, passes_local_memory=False))

@@ -116,7 +116,8 @@ class BuiltInKernel(KernelKey):
         self.shape_only_problem = variant.shape_only_problem(precision, settings)
         rules = variant.rules
         self.size = None if settings is None else size_of(self.shape_only_problem)
-        self.defaults = [*(rules.sized_defaults if self.size else ()), rules.default]
+        sized = [*rules.estimate(self.size), *rules.sized_defaults] if self.size else []
+        self.defaults = [*sized, rules.default]
 
     def source(self, config: Config) -> str:
         return self._source

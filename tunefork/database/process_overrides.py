@@ -26,6 +26,11 @@ def update(drop: Callable[[Entry], bool] = lambda _: False, add: Iterable[Entry]
         _changes += 1
 
 
+def changes() -> int:
+    """The part of the revision that this process advances."""
+    return _changes
+
+
 def revision(database: Path) -> object:
     """A value that changes whenever the result of a look-up may have changed."""
     try:

@@ -67,7 +67,9 @@ def key_of(problem: Problem) -> KernelKey:
         return CLBlastKernel(kernel_name(problem.name), precision, size, problem.tuned)
     if variant := variant_of(problem):
         size = {name: size_of(problem)[name] for name in variant.family.settings}
-        return _built_in_key(variant, problem.details["precision"], size)
+        key = _built_in_key(variant, problem.details["precision"], size)
+        key.language = problem.language
+        return key
     return UserKernel(problem)
 
 

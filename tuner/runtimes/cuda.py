@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +20,13 @@ from cuda.pathfinder import find_nvidia_header_directory
 from numpy.typing import NDArray
 
 from tunefork.tuner.errors import DeviceError
-from tunefork.tuner.runtimes import cuda_texture
+from tunefork.tuner.runtimes import cuda_texture, opencl_in_cuda
 from tunefork.tuner.runtimes.declarations import TYPE_REPORTER, reported_signatures, reporter_for
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.device_checks import KernelChecker
 from tunefork.tuner.runtimes.plan import ConstantBytes, LocalBytes, Program, Step, TextureFormat
 from tunefork.tuner.runtimes.runtime import Binary, Bytes, DeviceChecker, DriverError, Event
 
-OPENCL_PRELUDE = files(__package__).joinpath("opencl_in_cuda.cu").read_text("utf-8")
 _CACHE_FLUSH_BYTES = 256 << 20
 _DEFAULT_BLOCK = 256
 _PARAMETER_INFO_VERSION = 12040
@@ -74,11 +72,14 @@ def _driver_errors(doing: str = "") -> Iterator[None]:
 class CUDARuntime:
     alignment = 512
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, stream: Any = None) -> None:
+        """With a stream of `cuda.core`, it works in the current context, and opens none."""
         self._device = device
+        if stream is not None:
+            self._stream = stream
         self.cache_bytes = min(_CACHE_FLUSH_BYTES, device.global_memory // 32 * 4)
         self.checker: DeviceChecker | None = KernelChecker(
-            self, device.max_work_group, OPENCL_PRELUDE
+            self, device.max_work_group, opencl_in_cuda.PRELUDE
         )
 
     def warm_up_compiler(self) -> None:
@@ -245,7 +246,9 @@ def compile_for(architecture: str, program: Program) -> Binary:
     reported = (
         () if any(option.endswith("c++03") for option in program.options) else program.symbols
     )
-    source = (program.source + "\n" + TYPE_REPORTER % "__global__" * bool(reported)).encode()
+    is_opencl = opencl_in_cuda.OPTIONS[-1] in program.options
+    text = opencl_in_cuda.translated(program.source) if is_opencl else program.source
+    source = (text + "\n" + TYPE_REPORTER % "__global__" * bool(reported)).encode()
     (handle,) = checked(nvrtc.nvrtcCreateProgram, source, b"<kernel>", 0, [], [])
     try:
         expressions = {symbol: f"&{symbol}".encode() for symbol in program.symbols}
