@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from tunefork.clblast.problems import sized_problem
 from tunefork.clblast.table import KERNELS, kernel_name
 from tunefork.cli.size_option import as_integers
 from tunefork.database.lookup import NothingStored, retrieve_parameters
-from tunefork.kernels.catalogue import FAMILIES
+from tunefork.kernels.catalogue import FAMILIES, best_gemm_space
 from tunefork.kernels.precision import Precision
 from tunefork.problem_files.python_file import problems_in, users_code
 from tunefork.problem_files.t1.parsing import T1Warning, is_t1
@@ -25,7 +25,7 @@ from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import DeviceError, InputError, unknown
 from tunefork.tuner.expressions.formula import Value
 from tunefork.tuner.problem.metrics import ENERGY_METRICS
-from tunefork.tuner.problem.problem import Problem
+from tunefork.tuner.problem.problem import Problem, size_of
 from tunefork.tuner.results.formats.clblast import PREFIX as CLBLAST
 from tunefork.tuner.results.formats.loading import load, load_all
 from tunefork.tuner.results.result import Result, Results, names_in
@@ -70,6 +70,8 @@ class KernelOptions:
         (problem,) = FAMILIES[family].problems(
             self.sizes, self.precision, variant=self.variant, space=self.space, device=chosen
         )
+        if family == "gemm" and not self.space and chosen.kind == "gpu":
+            _recommend_fast_gemm(best_gemm_space(size_of(problem), chosen) == "fast")
         return problem
 
     def workload(
@@ -121,6 +123,17 @@ class KernelOptions:
             variant = self.variant if self.variant in family.choices("variant") else None
             space = self.space if self.space in family.choices("space") else None
             yield name, KernelOptions(sizes, self.precision, variant, space)
+
+
+@cache  # so that a workload says it once
+def _recommend_fast_gemm(fits: bool) -> None:
+    """The default stays `large`, since scripts and journals rely on what the command means."""
+    logger.warning(
+        "gemm: this searches CLBlast's `large` space. On a GPU, %s",
+        "add `--space fast` for kernels that are much faster"
+        if fits
+        else "`--space fast` is much faster, with m and n multiples of 32; or tune `matmul`",
+    )
 
 
 def default_journal(problem: Problem, varying: Collection[str] = ()) -> Path:
