@@ -11,6 +11,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,23 +90,26 @@ def tuned(problem: tunefork.Problem, config: Config, queue: cl.CommandQueue) -> 
     return through_opencl(problem, queue, bind)
 
 
+def clblast_gemm(
+    queue: cl.CommandQueue, dtype: np.dtype[Any], given: dict[str, Any], matrices: list[cl.Buffer]
+) -> Callable[[], object]:
+    """A row-major product with B as it is. `given` has the sizes, the factors and A's layout."""
+    plain = {"layout": library.ROW_MAJOR, "b_transpose": library.PLAIN}
+    given = given | plain | {"b_ld": given["n"], "c_ld": given["n"]}
+    addresses = {name: matrix.int_ptr for name, matrix in zip("abc", matrices, strict=True)}
+    arguments = [
+        addresses.get(name) or library.argument_type(name, dtype).type(given.get(name, 0)).tobytes()
+        for name in library.SIGNATURES["gemm"]
+    ]
+    call = library.load_library().bind("gemm", dtype, queue.int_ptr, arguments)
+    return lambda: cl.Event.from_int_ptr(call(), retain=False)
+
+
 def clblast(problem: tunefork.Problem, queue: cl.CommandQueue) -> Contender:
     m, n, k, alpha, beta, *_ = operands(problem)
-    given = {"layout": library.ROW_MAJOR, "a_transpose": library.TRANSPOSED}
-    given |= {"b_transpose": library.PLAIN, "m": m, "n": n, "k": k, "alpha": alpha, "beta": beta}
-    given |= {"a_ld": m, "b_ld": n, "c_ld": n}
-
-    def bind(matrices: list[cl.Buffer]) -> Callable[[], object]:
-        addresses = {name: matrix.int_ptr for name, matrix in zip("abc", matrices, strict=True)}
-        arguments = [
-            addresses.get(name)
-            or library.argument_type(name, alpha.dtype).type(given.get(name, 0)).tobytes()
-            for name in library.SIGNATURES["gemm"]
-        ]
-        call = library.load_library().bind("gemm", alpha.dtype, queue.int_ptr, arguments)
-        return lambda: cl.Event.from_int_ptr(call(), retain=False)
-
-    return through_opencl(problem, queue, bind)
+    given = {"m": m, "n": n, "k": k, "alpha": alpha, "beta": beta}
+    given |= {"a_transpose": library.TRANSPOSED, "a_ld": m}
+    return through_opencl(problem, queue, partial(clblast_gemm, queue, alpha.dtype, given))
 
 
 def cublas(problem: tunefork.Problem) -> Contender:

@@ -35,13 +35,13 @@ a, b = np.random.default_rng(1).random((2, 256, 256), dtype=np.float32)
 a_device, b_device = cl.array.to_device(queue, a), cl.array.to_device(queue, b)
 c_device = cl.array.empty_like(a_device)
 
-gemm = tunefork.Launcher("gemm", queue)
-gemm(a_device, b_device, c_device)
-print("gemm:", gemm.parameters.origin)
+matmul = tunefork.Launcher("matmul", queue)
+matmul(a_device, b_device, c_device)
+print("matmul:", matmul.parameters.origin)
 
 # The first run of this script tunes, and later ones find the winner in the database.
 scale = tunefork.Launcher(scaling, queue, tune={"budget": 4})
 scale(c_device.size, 0.5, c_device, n=c_device.size)
 print("scale:", scale.parameters, scale.parameters.origin)
 
-np.testing.assert_allclose(c_device.get(), 0.5 * a.T @ b, rtol=1e-5)
+np.testing.assert_allclose(c_device.get(), 0.5 * a @ b, rtol=1e-5)

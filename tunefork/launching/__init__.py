@@ -1,4 +1,4 @@
-"""Launching a kernel with its stored parameters, on the caller's own queue and arrays."""
+"""Launching a kernel with its stored parameters, on the caller's own queue or stream and arrays."""
 
 from tunefork.launching.launcher import Launcher
 

@@ -2,32 +2,38 @@
 
 import inspect
 import logging
+import sys
 import threading
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
-
-import pyopencl as cl
 
 from tunefork import api
 from tunefork.database import process_overrides, storage, store_winner
+from tunefork.database.keys import BuiltInKernel
 from tunefork.database.lookup import Match, NothingStored, Parameters, as_parameters, find
 from tunefork.database.winners import record_start
-from tunefork.launching.calls import BuiltInCalls, EmptyCall, SizedKernel, UserCalls
-from tunefork.launching.compiled import CompiledKernel, SharedScratch, pending_events
-from tunefork.tuner.errors import InputError, TuningError, unknown
+from tunefork.launching.calls import BuiltInCalls, SizedKernel, UserCalls
+from tunefork.launching.compiled import CompiledKernel
+from tunefork.launching.empty_call import EmptyCall
+from tunefork.launching.queue import Queue
+from tunefork.tuner.errors import DeviceError, InputError, TuningError, unknown
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.result import Result
-from tunefork.tuner.runtimes.discovery import select
-from tunefork.tuner.runtimes.plan import Program
+from tunefork.tuner.runtimes.discovery import devices_for
 from tunefork.tuner.search.loop import StopReason
 
 logger = logging.getLogger(__name__)
 
 _MAX_CACHED_SIZES = 256
 _TUNING_SECONDS = 10
+# Looking at the database's file takes as long as a launch, so a burst of calls does it once.
+_SECONDS_BETWEEN_LOOKS = 0.001
+_NVIDIA_OPENCL = "NVIDIA CUDA"
+_STATIC_SHARED_BYTES = 48 << 10
 _NEEDS_NO_TUNING = "override", "this size"
 _RESERVED_SETTINGS = "target", "device", "store"
 
@@ -46,10 +52,10 @@ class _SizeState:
 
 
 class Launcher:
-    """A kernel, ready to launch on a pyopencl queue with the parameters that are stored for it.
+    """A kernel, ready to launch on your own arrays with the parameters that are stored for it.
 
-        gemm = tunefork.Launcher("gemm", queue)
-        gemm(a, b, c, alpha=1, beta=0)
+        matmul = tunefork.Launcher("matmul", queue)  # in CUDA: a stream, or nothing
+        matmul(a, b, c, alpha=1, beta=0)
 
     The first launch at a size looks the parameters up and compiles; later ones only enqueue, until
     an override or a new winner changes the answer.
@@ -59,7 +65,8 @@ class Launcher:
             the size and precision. Or a `Problem`; it is called with its arguments, less those
             that depend on the configuration. Or a function that makes a `Problem` from the
             keywords of the call, for a kernel of your own at several sizes.
-        queue: The `pyopencl.CommandQueue` to launch on.
+        queue: A `pyopencl.CommandQueue`; or a CUDA stream, as PyTorch's or CuPy's or as a handle.
+            With none, each call is on the current CUDA stream of its arrays' library.
         tune: Tune on first use for each size that has no winner, and store it. True searches for
             ten seconds; a dict holds settings for `tunefork.tune`, such as `{"budget": 100}`.
     """
@@ -67,19 +74,21 @@ class Launcher:
     def __init__(
         self,
         kernel: str | Problem | Callable[..., Problem],
-        queue: cl.CommandQueue,
+        queue: Any = None,
         *,
         tune: bool | Mapping[str, Any] = False,
     ) -> None:
-        if not isinstance(queue, cl.CommandQueue):
-            raise InputError(f"queue must be a pyopencl.CommandQueue, not {queue!r:.60}")
-        self._calls = BuiltInCalls(kernel) if isinstance(kernel, str) else UserCalls(kernel)
-        self._queue, self._device = queue, select(queue)
+        self._queue = _queue_for(queue)
+        self._calls = (
+            BuiltInCalls(kernel, self._queue)
+            if isinstance(kernel, str)
+            else UserCalls(kernel, self._queue)
+        )
         self._tuning = _tuning_settings(tune)
         self._database = storage.location()
         self._sizes: dict[Hashable, _SizeState] = {}
-        self._programs: dict[Program, cl.Program] = {}
-        self._scratch = SharedScratch(queue.context)
+        self._revision: object = None
+        self._changes, self._next_look = 0, 0.0
         self._latest: dict[Hashable, SizedKernel] = {}
         """The last kernel that was resolved, since storing its winner makes it needed again."""
         self._last: Parameters | None = None
@@ -91,46 +100,50 @@ class Launcher:
         return copy(self._last)
 
     def __call__(
-        self, *arguments: Any, wait_for: Sequence[cl.Event] | None = None, **keywords: Any
-    ) -> cl.Event:
-        """Enqueue the kernel after `wait_for`, and return the event of its last launch."""
-        cache_key, values = self._calls.read(arguments, keywords)
+        self, *arguments: Any, wait_for: Sequence[Any] | None = None, **keywords: Any
+    ) -> Any:
+        """Enqueue the kernel. In OpenCL it follows `wait_for`, and its last event is returned."""
         with self._lock:
+            arrays = self._queue.read(arguments, wait_for)
+            cache_key, values = self._calls.read(arguments, keywords, arrays[0])
             size = self._sizes.get(cache_key) or _SizeState()
-            revision = process_overrides.revision(self._database)
+            revision = self._current_revision()
             if not size.compiled or size.revision != revision:
                 kernel = self._latest.get(cache_key) or self._calls.resolve(arguments, keywords)
                 if isinstance(kernel, EmptyCall):
-                    return kernel.enqueue(self._queue, [*(wait_for or ()), *pending_events(values)])
+                    return kernel.enqueue(self._queue, arrays, wait_for)
                 self._remember(cache_key, size, kernel)
-                kernel.signature.convert(values)  # report bad arguments before tuning
+                kernel.signature.convert(values, arrays)  # report bad arguments before tuning
                 self._prepare(size, kernel)
                 size.revision = revision
             assert size.compiled
-            event = size.compiled.launch(values, wait_for or ())
+            event = size.compiled.launch(values, arrays)
             self._last = size.parameters
             return event
+
+    def _current_revision(self) -> object:
+        now, changes = time.monotonic(), process_overrides.changes()
+        if now >= self._next_look or changes != self._changes:
+            self._revision = process_overrides.revision(self._database)
+            self._changes, self._next_look = changes, now + _SECONDS_BETWEEN_LOOKS
+        return self._revision
 
     def _remember(self, cache_key: Hashable, size: _SizeState, kernel: SizedKernel) -> None:
         self._latest = {cache_key: kernel}
         self._sizes[cache_key] = size
         if len(self._sizes) > _MAX_CACHED_SIZES:
             del self._sizes[next(iter(self._sizes))]
-            self._programs.clear()
 
     def _prepare(self, size: _SizeState, kernel: SizedKernel) -> None:
         found = self._choose(size, kernel)
         wanted = found.key.name, found.key.source(found.config), found.config
         if wanted != size.built:
-            planner, signature = kernel.runnable(found.key, found.config)
-            size.compiled = CompiledKernel(
-                planner, found.config, signature, self._queue, self._programs, self._scratch
-            )
+            size.compiled = kernel.compile(found.key, found.config, self._queue)
         size.built, size.parameters = wanted, as_parameters([found])
 
     def _choose(self, size: _SizeState, kernel: SizedKernel) -> Match:
         if self._tuning is None:
-            return find(kernel.keys, self._device)[0]
+            return self._find(kernel)[0]
         found = self._look_up(kernel)
         if not (size.tuned or any(one.origin in _NEEDS_NO_TUNING for one in found)):
             size.tuned = self._tune(kernel, found, self._tuning)
@@ -141,9 +154,22 @@ class Launcher:
         key = next(key for key in kernel.keys if key.name == name)
         return Match(key, config, "this size", "tuned on first use", ())
 
+    def _find(self, kernel: SizedKernel) -> list[Match]:
+        """In CUDA, a built-in kernel also follows what is stored for the same GPU in OpenCL."""
+        device = self._queue.device
+        found = find(kernel.keys, device)
+        if device.language == "opencl" or not isinstance(found[0].key, BuiltInKernel):
+            return found
+        twin = replace(device, platform=_NVIDIA_OPENCL, local_memory=_STATIC_SHARED_BYTES)
+        if found[0].origin == "default" or _has_override(kernel):
+            in_opencl = find(kernel.keys, twin)
+            if found[0].origin == "default" or in_opencl[0].origin == "override":
+                return in_opencl
+        return found
+
     def _look_up(self, kernel: SizedKernel) -> list[Match]:
         try:
-            return find(kernel.keys, self._device)
+            return self._find(kernel)
         except NothingStored:
             return []
 
@@ -153,11 +179,11 @@ class Launcher:
         """Tune in workers on the problem's own data, so the caller's arrays are not touched."""
         winners = []
         for key in kernel.keys:
-            problem = kernel.problem_to_tune(key, self._device)
+            problem = kernel.problem_to_tune(key, self._queue.device)
             known = [one.config for one in matches if one.key is key]
             first = {"initial": _restricted_to_space(problem, known)}
             record_start(problem)
-            result = api.tune(problem, **{**first, **settings, "device": self._queue})
+            result = api.tune(problem, **{**first, **settings, "device": self._queue.device})
             if result.stop_reason == StopReason.INTERRUPTED:
                 raise KeyboardInterrupt
             self._store(problem, result)
@@ -166,9 +192,40 @@ class Launcher:
 
     def _store(self, problem: Problem, result: Result) -> None:
         try:
-            store_winner(problem, result, self._device)
+            store_winner(problem, result, self._queue.device)
         except TuningError as error:
             logger.warning("%s: the winner holds for this launcher only: %s", problem.name, error)
+
+
+def _queue_for(given: Any) -> Queue:
+    """Each language's module is imported only here, since its library may be missing or slow."""
+    if "pyopencl" in sys.modules and isinstance(given, sys.modules["pyopencl"].CommandQueue):
+        from tunefork.launching.opencl import OpenCLQueue
+
+        return OpenCLQueue(given)
+    handle = getattr(given, "cuda_stream", given)
+    if hasattr(given, "__cuda_stream__"):
+        handle = given.__cuda_stream__()[1]
+    elif type(given).__name__.endswith("Stream"):
+        handle = getattr(given, "ptr", handle)
+    elif type(given).__name__ == "CUstream":
+        handle = int(given)
+    if given is not None and not (type(handle) is int and handle >= 0):
+        raise InputError(
+            f"queue must be a pyopencl.CommandQueue, a CUDA stream or its handle, not {given!r:.60}"
+        )
+    try:
+        devices_for("cuda")
+    except DeviceError as error:
+        raise DeviceError(f"{error}. For OpenCL, give the Launcher a pyopencl queue") from None
+    from tunefork.launching.cuda import CUDAQueue
+
+    return CUDAQueue(handle, owner=given)
+
+
+def _has_override(kernel: SizedKernel) -> bool:
+    stored = [entry for key in kernel.keys for entry in storage.entries(key.name)]
+    return any(entry.is_override for entry in [*process_overrides.entries(), *stored])
 
 
 def _tuning_settings(tune: bool | Mapping[str, Any]) -> Mapping[str, Any] | None:
