@@ -18,7 +18,19 @@ RULES = Rules(
 
 
 def axpy(n: int = 4096 * 1024, precision: Any = "float32", *, alpha: complex = 2.0) -> Problem:
-    """y ← αx + y"""
+    """Scaled vector addition: y ← αx + y.
+
+    Args:
+        n: The length of the vectors.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        alpha: The factor α.
+
+    Examples:
+        >>> from tunefork import kernels
+        >>> problem = kernels.axpy(n=1000, precision="float64")
+        >>> list(problem.space.parameters)
+        ['WGS', 'WPT', 'VW']
+    """
     return _define(OperandGenerator(precision), n, alpha)
 
 

@@ -47,11 +47,16 @@ def conv2d(
     *,
     filter_size: int | tuple[int, int] | str = 7,
 ) -> Problem:
-    """2-D convolution with an m×n output
+    """2-D convolution with an m×n output.
 
-    `filter_size` is the filter's side, or its rows and columns: (3, 5) or "3x5". The image is
-    larger than the output by the filter's size minus one. Vector widths that do not divide n are
-    left out of the space.
+    The input image is larger than the output by the filter's size minus one.
+
+    Args:
+        m: The number of rows of the output.
+        n: The number of columns of the output. Vector widths that do not divide it are left out of
+            the space.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        filter_size: The side of a square filter, or its rows and columns as `(3, 5)` or `"3x5"`.
     """
     return _define(OperandGenerator(precision), m, n, filter_size)
 

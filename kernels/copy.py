@@ -30,9 +30,15 @@ RULES = Rules(
 def copy(
     m: int = 1024, n: int = 1024, precision: Any = "float32", *, alpha: complex = 2.0
 ) -> Problem:
-    """B ← αA
+    """Scaled matrix copy: B ← αA.
 
     Tiles that do not divide the sizes are left out of the space.
+
+    Args:
+        m: The number of rows.
+        n: The number of columns.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        alpha: The factor α.
     """
     return _define(OperandGenerator(precision), m, n, alpha)
 

@@ -27,7 +27,14 @@ RULES = Rules(
 
 
 def dot(n: int = 2 * 1024**2, precision: Any = "float32") -> Problem:
-    """x·y, in two launches"""
+    """Dot product: x·y, in two launches.
+
+    Complex vectors are not conjugated.
+
+    Args:
+        n: The length of the vectors.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+    """
     return _define(OperandGenerator(precision), n)
 
 

@@ -42,7 +42,9 @@ class Family:
 
     @property
     def summary(self) -> str:
-        return (inspect.getdoc(self.factory) or "").partition("\n")[0]
+        """The formula in the first line of the factory's docstring, which follows any colon."""
+        first_line = (inspect.getdoc(self.factory) or "").partition("\n")[0]
+        return first_line.rpartition(": ")[2].removesuffix(".")
 
     @property
     def spaces(self) -> Mapping[str, Callable[[], Space]]:

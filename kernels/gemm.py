@@ -162,10 +162,19 @@ def gemm(
     alpha: complex = 2.0,
     beta: complex = 0.5,
 ) -> Problem:
-    """C ← αAᵀB + βC, with A k×m and B k×n
+    """Matrix product in whole tiles: C ← αAᵀB + βC, with A k×m and B k×n.
 
-    The spaces are CLBlast's "small", "large" and "registers", and "fast", which holds the fastest
-    kernels for a GPU. Tiles that do not divide the sizes are left out of the space.
+    Tiles that do not divide the sizes are left out of the space.
+
+    Args:
+        m: The number of rows of C.
+        n: The number of columns of C.
+        k: The length of the dimension that is summed over.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        space: The space to search: CLBlast's `"small"`, `"large"` or `"registers"`, or `"fast"`,
+            which holds the fastest kernels for a GPU.
+        alpha: The factor α.
+        beta: The factor β.
     """
     return _define(OperandGenerator(precision), m, n, k, space, alpha, beta)
 

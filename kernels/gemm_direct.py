@@ -55,9 +55,16 @@ def gemm_direct(
     alpha: complex = 2.0,
     beta: complex = 0.5,
 ) -> Problem:
-    """C ← αAB + βC, with A m×k and B k×n, for any size
+    """Matrix product: C ← αAB + βC, with A m×k and B k×n, for any size.
 
-    The spaces are "small" and "large".
+    Args:
+        m: The number of rows of C.
+        n: The number of columns of C.
+        k: The length of the dimension that is summed over.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        space: The space to search: `"small"` or `"large"`.
+        alpha: The factor α.
+        beta: The factor β.
     """
     return _define(OperandGenerator(precision), m, n, k, space, alpha, beta)
 

@@ -84,10 +84,19 @@ def gemv(
     alpha: complex = 2.0,
     beta: complex = 0.5,
 ) -> Problem | list[Problem]:
-    """y ← αAx + βy
+    """Matrix-vector product: y ← αAx + βy.
 
-    The variants are "general", "fast" and "fast_rot"; with none named, a list of all three.
-    Vector widths that do not divide n are left out of the space.
+    Args:
+        m: The number of rows of A.
+        n: The number of columns of A. Vector widths that do not divide it are left out of the
+            space.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        variant: The kernel to tune: `"general"`, `"fast"` or `"fast_rot"`.
+        alpha: The factor α.
+        beta: The factor β.
+
+    Returns:
+        The problem of the named variant, or a list of all three if none is named.
     """
     return _define(OperandGenerator(precision), m, n, variant, alpha, beta)
 

@@ -26,9 +26,14 @@ RULES = Rules(
 def ger(
     m: int = 1024, n: int = 1024, precision: Any = "float32", *, alpha: complex = 2.0
 ) -> Problem:
-    """A ← αxyᵀ + A
+    """Rank-1 update: A ← αxyᵀ + A.
 
-    Vector widths that do not divide n are left out of the space.
+    Args:
+        m: The number of rows of A.
+        n: The number of columns of A. Vector widths that do not divide it are left out of the
+            space.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        alpha: The factor α.
     """
     return _define(OperandGenerator(precision), m, n, alpha)
 

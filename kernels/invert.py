@@ -30,10 +30,15 @@ RULES = Rules(
 
 
 def invert(n: int = 128, precision: Any = "float32", *, block: int = 64) -> Problem:
-    """The inverses of the diagonal blocks of a triangular matrix
+    """The inverses of the diagonal blocks of a triangular matrix.
 
-    The matrix is lower triangular, and what is stored above its diagonal is ignored. If `block`
-    does not divide n, the last block is completed with the identity.
+    The matrix is lower triangular, and the elements above its diagonal are ignored.
+
+    Args:
+        n: The number of rows and of columns.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        block: The side of a block, a power of two from 8 to 256. If it does not divide n, the last
+            block is completed with the identity.
     """
     return _define(OperandGenerator(precision), n, block)
 

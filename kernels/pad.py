@@ -36,9 +36,14 @@ def pad(
     multiple: int = 64,
     alpha: complex = 2.0,
 ) -> Problem:
-    """B ← αA, padded with zeros
+    """Matrix copy with padding: B ← αA, padded with zeros.
 
-    The sides of B are m and n, each rounded up to a `multiple`.
+    Args:
+        m: The number of rows of A.
+        n: The number of columns of A.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        multiple: The sides of B are m and n, each rounded up to a multiple of this.
+        alpha: The factor α.
     """
     return _define(OperandGenerator(precision), m, n, multiple, alpha, transposed=False)
 
@@ -51,9 +56,14 @@ def padtranspose(
     multiple: int = 64,
     alpha: complex = 2.0,
 ) -> Problem:
-    """B ← αAᵀ, padded with zeros
+    """Matrix transpose with padding: B ← αAᵀ, padded with zeros.
 
-    The sides of B are n and m, each rounded up to a `multiple`.
+    Args:
+        m: The number of rows of A.
+        n: The number of columns of A.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        multiple: The sides of B are n and m, each rounded up to a multiple of this.
+        alpha: The factor α.
     """
     return _define(OperandGenerator(precision), m, n, multiple, alpha, transposed=True)
 

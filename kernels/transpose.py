@@ -34,9 +34,15 @@ RULES = Rules(
 def transpose(
     m: int = 1024, n: int = 1024, precision: Any = "float32", *, alpha: complex = 2.0
 ) -> Problem:
-    """B ← αAᵀ
+    """Scaled matrix transpose: B ← αAᵀ.
 
     Tiles that do not divide the sizes are left out of the space.
+
+    Args:
+        m: The number of rows of A.
+        n: The number of columns of A.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        alpha: The factor α.
     """
     return _define(OperandGenerator(precision), m, n, alpha)
 

@@ -14,11 +14,19 @@ from tunefork.tuner.space.space import Space
 
 
 def check_model(model: Any) -> None:
-    """Fit `model` on edge-case spaces and costs; raise if it breaks a rule of the protocol.
+    """Check that a model follows the `Model` protocol, on edge-case spaces and costs.
 
-    It takes whatever `tune` takes as a model, and does not judge how good the predictions are.
+    It does not judge how good the predictions are.
 
-    >>> check_model("linear")
+    Args:
+        model: Anything that `tune` accepts as a model.
+
+    Raises:
+        TuningError: If the model breaks a rule of the protocol. The message says which.
+
+    Examples:
+        >>> from tunefork import check_model
+        >>> check_model("linear")
     """
     instance, cases = as_model(model), list(_cases())
     first, *_ = [case.check(instance) for case in cases]

@@ -12,10 +12,15 @@ from tunefork.tuner.search.protocols import Costs
 
 @dataclass
 class Linear(Regression):
-    """Ridge regression with pairwise terms, which capture interactions between parameters."""
+    """Ridge regression with a term for each pair of features, named `"linear"`.
+
+    The pairwise terms capture interactions between parameters.
+
+    Args:
+        penalty: The weight of the L2 penalty. A larger one gives a smoother model.
+    """
 
     penalty: float = 0.3
-    """The weight of the L2 penalty: more gives a smoother model."""
 
     def __post_init__(self) -> None:
         require_positive("penalty", self.penalty, optional=False)

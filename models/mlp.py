@@ -13,16 +13,21 @@ from tunefork.tuner.search.protocols import Costs
 
 @dataclass
 class MLP(Regression):
-    """One hidden layer of tanh units, trained by L-BFGS, which suits a few hundred samples."""
+    """A neural network with one hidden layer of tanh units, named `"mlp"`.
+
+    It is trained by L-BFGS, which suits a few hundred samples.
+
+    Args:
+        hidden: The number of hidden units.
+        penalty: The weight of the L2 penalty. A larger one gives a smoother model.
+        iterations: The maximum number of L-BFGS iterations.
+    """
 
     precision = np.float32
 
     hidden: int = 20
-    """The number of hidden units."""
     penalty: float = 0.1
-    """The weight of the L2 penalty: more gives a smoother model."""
     iterations: int = 50
-    """The maximum number of L-BFGS iterations."""
 
     def __post_init__(self) -> None:
         require_count("hidden", self.hidden, optional=False)

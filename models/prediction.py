@@ -33,17 +33,19 @@ _CLIMBS = 3
 
 @dataclass(frozen=True)
 class Prediction:
-    """A model, and how to use it: `tune(problem, model=Prediction("mlp", rounds=1))`."""
+    """A model with settings for how its predictions are used. Pass it as `tune(model=...)`.
+
+    Args:
+        model: A model's name, a `Model` or a scikit-learn regressor.
+        rounds: The number of rounds in which the predictions are measured. The model is fitted
+            again before each. By default a round has five predictions, or enough to fill the batch.
+        validation_fraction: The fraction of the measurements that is held out to report the model's
+            error. With 0, the error is not reported.
+    """
 
     model: Any
-    """A name, a `Model` or a scikit-learn regressor."""
     rounds: int | None = None
-    """The predictions are measured in this many rounds, with a fresh fit before each.
-
-    By default a round has five, or enough to fill the batch.
-    """
     validation_fraction: float = 0.2
-    """The share of the measurements held out to report the model's error; 0 for no report."""
 
     def __post_init__(self) -> None:
         require_count("rounds", self.rounds)

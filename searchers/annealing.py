@@ -15,18 +15,24 @@ from tunefork.tuner.space.space import Space
 
 @dataclass
 class Annealing:
-    """Move to a random neighbour; accept a worse one with a chance that falls over the run.
+    """Simulated annealing, named `"annealing"`.
 
-    With a batch size above 1, several neighbours are in flight at once. Each is accepted or
+    It moves to a random neighbour, and accepts a worse one with a probability that falls over the
+    run. With a batch size above 1, several neighbours are pending at once. Each is accepted or
     rejected when its cost arrives, against the configuration that is current by then.
+
+    Args:
+        max_temperature: The initial temperature. At first, a move that is worse by this fraction of
+            the cost is accepted with probability 1/e.
+        starts: The number of random configurations to try first, limited to a third of the budget.
+            The walk begins at the best of them.
+        cltune: Whether to run CLTune's algorithm, which has one start, no restarts, and a
+            temperature in units of cost.
     """
 
     max_temperature: float = 0.1
-    """At first, a move that is worse by this share of the cost has a chance of 1/e."""
     starts: int = 20
-    """The walk begins at the best of this many random configurations; at most 1/3 of the budget."""
     cltune: bool = False
-    """Run CLTune's algorithm: one start, no restarts, and a temperature in units of cost."""
 
     def __post_init__(self) -> None:
         require_positive("max_temperature", self.max_temperature, optional=False)

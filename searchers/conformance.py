@@ -30,13 +30,21 @@ class _Case:
 
 
 def check_searcher(searcher: str | Searcher | type[Searcher], unlisted: bool = False) -> None:
-    """Run `searcher` on edge-case spaces and costs; raise if it breaks a rule of the protocol.
+    """Check that a searcher follows the `Searcher` protocol, on edge-case spaces and costs.
 
-    Each case is run at several batch sizes, so costs arrive both immediately and delayed. In a
-    long search a stall is an error, but stopping on purpose is only a warning.
-    `unlisted` adds spaces that are too large to list.
+    Each case is run at several batch sizes, so that costs arrive both immediately and delayed. In a
+    long search, stalling is an error, but stopping deliberately is only a warning.
 
-    >>> check_searcher("annealing")
+    Args:
+        searcher: A searcher's name, class or instance.
+        unlisted: Whether to include spaces that are too large to list.
+
+    Raises:
+        TuningError: If the searcher breaks a rule of the protocol. The message says which.
+
+    Examples:
+        >>> from tunefork import check_searcher
+        >>> check_searcher("random")
     """
     instance = as_searcher(searcher)
     for case in *_cases(), *(_unlisted_cases() if unlisted else ()):

@@ -15,19 +15,22 @@ _PATIENCE = 3
 
 @dataclass
 class DifferentialEvolution:
-    """DE/best/1/bin on the positions of the values.
+    """Differential evolution (DE/best/1/bin) on the positions of the values, named `"de"`.
 
     A mutant is the best member plus the scaled difference of two others. It is crossed with each
     member in turn, and the trial replaces that member if it is no worse. Replacement happens as
-    each cost arrives, so a parallel backend never waits for a generation to end. A population
-    whose best has not improved for three generations is replaced by a random one.
+    each cost arrives, so parallel builds never wait for a generation to end. A population whose
+    best has not improved for three generations is replaced by a random one.
+
+    Args:
+        population_size: The number of configurations in the population.
+        differential_weight: The factor that scales the difference, usually called F.
+        crossover_rate: The probability that a parameter comes from the mutant, usually called CR.
     """
 
     population_size: int = 12
     differential_weight: float = 0.7
-    """The factor on the difference, usually called F."""
     crossover_rate: float = 0.8
-    """The chance that a parameter comes from the mutant, usually called CR."""
 
     def __post_init__(self) -> None:
         require_count("population_size", self.population_size, minimum=3, optional=False)

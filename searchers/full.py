@@ -18,7 +18,7 @@ def require_list(space: Space) -> None:
 
 @dataclass
 class Full:
-    """Try every configuration, in the order of the space."""
+    """Exhaustive search, named `"full"`. It tries every configuration, in the space's order."""
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         require_list(space)

@@ -13,17 +13,22 @@ from tunefork.tuner.space.space import Space
 
 @dataclass
 class Genetic:
-    """Cross two good configurations, parameter by parameter, and mutate the child.
+    """A steady-state genetic algorithm, named `"genetic"`.
 
-    It is a steady-state algorithm: the population is the best so far, and a child joins it as soon
-    as its cost is known, so a parallel backend never waits for a generation to end.
+    It crosses two good configurations, parameter by parameter, and mutates the child. The
+    population holds the best configurations so far. A child joins it as soon as its cost is known,
+    so parallel builds never wait for a generation to end.
+
+    Args:
+        population_size: The number of configurations in the population.
+        tournament_size: Each parent is the best of this many random members. A larger tournament
+            converges sooner.
+        mutation_rate: The probability that a child's parameter takes a random value.
     """
 
     population_size: int = 20
     tournament_size: int = 4
-    """A parent is the best of this many random members: more converges sooner."""
     mutation_rate: float = 0.05
-    """The chance that a parameter takes a random value."""
 
     def __post_init__(self) -> None:
         require_count("population_size", self.population_size, minimum=2, optional=False)

@@ -13,17 +13,22 @@ from tunefork.tuner.space.space import Space
 
 @dataclass
 class IteratedLocalSearch:
-    """First-improvement hill climbing, restarted from a perturbed best at each local optimum.
+    """Iterated local search, named `"ils"`.
 
-    With a batch size above 1, several neighbours are in flight at once.
+    It climbs by moving to the first neighbour that is better. At each local optimum it restarts
+    from a perturbed copy of the best configuration. With a batch size above 1, several neighbours
+    are pending at once.
+
+    Args:
+        kick: The probability that a perturbation gives a parameter a random value.
+        patience: A climb ends when this many neighbours in a row were no better, or none is left.
+        starts: The number of random configurations to try first, limited to a third of the budget.
+            The first climb begins at the best of them.
     """
 
     kick: float = 0.5
-    """The chance that a perturbation gives a parameter a random value."""
     patience: int = 20
-    """A climb ends when this many neighbours in a row were no better, or none is left."""
     starts: int = 20
-    """It begins at the best of this many random configurations; at most 1/3 of the budget."""
 
     def __post_init__(self) -> None:
         require_share("kick", self.kick)

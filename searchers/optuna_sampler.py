@@ -25,14 +25,17 @@ _SAMPLERS = {"tpe": "TPESampler", "random": "RandomSampler", "nsga2": "NSGAIISam
 
 @dataclass
 class Optuna:
-    """Let an Optuna sampler choose a value for each parameter.
+    """A search by one of Optuna's samplers, named `"optuna"`. It needs the `optuna` extra.
 
-    Optuna ignores the constraints and may repeat itself, so an invalid or already tried choice is
-    replaced by the closest untried configuration, which is the one reported to the study.
+    Optuna ignores the constraints and may repeat itself. An invalid or already tried choice is
+    therefore replaced by the closest untried configuration, and that one is reported to the study.
+
+    Args:
+        sampler: One of `"tpe"`, `"random"` and `"nsga2"`, or a sampler object, which is copied and
+            reseeded for each run.
     """
 
     sampler: Any = "tpe"
-    """`tpe`, `random` or `nsga2`; or a sampler object, copied and reseeded for each run."""
 
     def __post_init__(self) -> None:
         if find_spec("optuna") is None:

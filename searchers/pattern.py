@@ -14,17 +14,21 @@ from tunefork.tuner.space.space import Space
 
 @dataclass
 class PatternSearch:
-    """Poll a step up and down each parameter, move to the first improvement, else halve the step.
+    """Coordinate pattern search, named `"pattern"`.
 
-    After steps of one value it polls the rest of each axis, since costs often jump between
-    adjacent sizes. At a local optimum it restarts from a new random sample.
-    With a batch size above 1, polling goes on while earlier costs are pending.
+    It tries a step up and down each parameter, and moves to the first improvement. If there is
+    none, it halves the step. After steps of one value it tries the rest of each axis, since costs
+    often jump between adjacent sizes. At a local optimum it restarts from a new random sample. With
+    a batch size above 1, it keeps proposing while earlier costs are pending.
+
+    Args:
+        step: The first step, as a fraction of each parameter's number of values.
+        starts: The number of random configurations to try first, limited to a third of the budget.
+            The search begins at the best of them.
     """
 
     step: float = 0.5
-    """The first step, as a share of each parameter's values."""
     starts: int = 20
-    """A search begins at the best of this many random configurations; at most 1/3 of the budget."""
 
     def __post_init__(self) -> None:
         require_share("step", self.step)

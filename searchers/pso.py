@@ -28,22 +28,40 @@ class _Particle:
 
 @dataclass
 class ParticleSwarm:
-    """For each parameter, take the swarm's best value, the particle's, a random one, or stay.
+    """Discrete particle swarm optimisation, named `"pso"`.
 
-    The influences are the chances of the first three. Particles move in turn, each from the latest
-    costs, so none waits for the rest. To avoid premature convergence, the global best is drawn
-    from the few best that have untried neighbours, and a particle that reaches a tried
-    configuration moves to a neighbour. One whose best is worse than those few restarts at one.
+    For each parameter, a particle takes the swarm's best value, its own best value or a random
+    value, or keeps the one it has. Particles move in turn, each using the latest costs, so none
+    waits for the rest.
+
+    To avoid premature convergence, the swarm's best is drawn from the few best configurations that
+    have untried neighbours. A particle that reaches a tried configuration moves to a neighbour, and
+    one whose own best is worse than those few restarts at one of them.
+
+    Args:
+        swarm_size: The number of particles. The default is 30, or a third of the budget if that is
+            less.
+        global_influence: The probability of taking the swarm's best value; 0.7 by default. The
+            default influences shrink to make room for those that you give.
+        local_influence: The probability of taking the particle's own best value; 0.28 by default.
+        random_influence: The probability of taking a random value; 0.02 by default.
+        cltune: Whether to run CLTune's algorithm, with no restarts or repairs, and with the
+            defaults of CLTune's samples.
+
+    Examples:
+        >>> from tunefork import Function, Space, tune
+        >>> from tunefork.searchers import ParticleSwarm
+        >>> target = Function(lambda x, y: x + y, Space({"x": range(1, 30), "y": range(1, 30)}))
+        >>> result = tune(target, searcher=ParticleSwarm(swarm_size=8), budget=40, seed=0)
+        >>> len(result.measurements)
+        40
     """
 
     swarm_size: int | None = None
-    """By default 30, or a third of the budget if that is less."""
     global_influence: float | None = None
     local_influence: float | None = None
     random_influence: float | None = None
-    """By default 0.7, 0.28 and 0.02. Defaults shrink to make room for the influences given."""
     cltune: bool = False
-    """Run CLTune's algorithm, with no restarts or repairs, and the defaults of its samples."""
 
     def __post_init__(self) -> None:
         require_count("swarm_size", self.swarm_size)
@@ -55,7 +73,7 @@ class ParticleSwarm:
 
     @classmethod
     def clblast(cls) -> Self:
-        """The settings of CLBlast's tuner, which are close to random search."""
+        """Return a swarm with the settings of CLBlast's tuner, which is close to random search."""
         return cls(swarm_size=8, global_influence=0.1, local_influence=0.3, random_influence=0.6)
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:

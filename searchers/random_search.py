@@ -13,7 +13,7 @@ from tunefork.tuner.space.space import Space
 
 @dataclass
 class RandomSearch:
-    """Try configurations in a uniformly random order, none twice."""
+    """Random search, named `"random"`. It samples uniformly and without replacement."""
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
         # Shuffling all of it makes a run with a larger budget begin like one with a smaller.

@@ -10,9 +10,11 @@ from typing import Any
 
 
 class TuningError(Exception):
-    """Base of every error the library raises on purpose.
+    """The base class of every error that tunefork raises deliberately.
 
-    If a run had begun, `result` holds all that was measured before the error.
+    Attributes:
+        result: The `Result` or `Results` with everything that was measured before the error, or
+            None if the run had not started.
     """
 
     result: Any = None

@@ -38,16 +38,18 @@ def problem(
     others: Mapping[str, Mapping[str, int]] | None = None,
     **sizes: int,
 ) -> Problem:
-    """A kernel of the installed CLBlast, to be tuned through the routine that launches it.
+    """Return one of the installed CLBlast's kernels as a `Problem`.
 
-    tunefork.tune(tunefork.clblast.problem("Xgemm", m=2048, n=2048, k=2048), seconds=60)
+    The kernel is tuned through the CLBlast routine that launches it, as in
+    `tune(clblast.problem("Xgemm", m=2048, n=2048, k=2048), seconds=60)`.
 
     Args:
-        kernel: One of those that `tunefork kernels --clblast` lists.
-        space: For Xgemm, "staged" or "registers" searches one of its two forms alone.
-        others: By kernel, parameters that CLBlast gets meanwhile in place of its own, such as the
-            winners of Xgemm and XgemmDirect while GemmRoutine is tuned.
-        sizes: By default, those of CLBlast's own tuner.
+        kernel: One of the names that `tunefork kernels --clblast` lists.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        space: For Xgemm, `"staged"` or `"registers"` restricts the search to one of its two forms.
+        others: Parameters for CLBlast's other kernels to use during the run, by kernel. For
+            example, give the winners of Xgemm and XgemmDirect when you tune GemmRoutine.
+        **sizes: The problem size, such as `m=2048`. The defaults are those of CLBlast's own tuner.
     """
     return sized_problem(kernel, precision, sizes, space, others)
 

@@ -69,32 +69,39 @@ def compare(
     journal: str | PathLike[str] | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Run each searcher `repeats` times on each target, under the same seeds.
+    """Compare searchers by running each of them many times on the same recordings.
+
+    Every searcher gets the same targets, budget and seeds.
 
     Args:
-        targets: Recordings (files, folders or results), problems or functions: one, a list, or a
-            dict by name. By default, the recordings that ship with tunefork.
+        targets: Recordings (files, folders or results), problems or functions. Give one, a list, or
+            a dict by name. The default is the recordings that ship with tunefork.
         searchers: Names such as `"pso:swarm_size=8|16"`, classes, objects, or functions from a
-            target's name to a searcher: one, a list, or a dict by label.
-        budget: Evaluations in each run; 100 if no other limit is given.
-        repeats: Runs of each searcher on each target.
-        seed: With the target's content and the repeat, it determines each run's seed.
+            target's name to a searcher. Give one, a list, or a dict by label.
+        budget: The number of evaluations in each run. It is 100 if no other limit is given.
+        repeats: The number of runs of each searcher on each target.
+        seed: The seed from which, with the target's content and the repeat, each run's is derived.
         fraction: The budget as a fraction of each target's space.
         seconds: The budget in simulated seconds. The first limit to be reached ends a run.
-        methodology: Give each target the time budget of Willemsen et al. (2024), and add their
-            score. A number is the cut-off, which is otherwise 0.95.
-        batch: Proposals in flight at once; 1, or with `compilers` as many as `tune` would use.
-        compilers: Simulate so many parallel builds, beside one device.
+        methodology: Whether to give each target the time budget of Willemsen et al. (2024), and add
+            their score. A number sets their cut-off, which is otherwise 0.95.
+        batch: The number of proposals that may be pending at once. The default is 1, or with
+            `compilers` as many as `tune` would use.
+        compilers: The number of parallel builds to simulate, beside one device.
         overhead: Whether the searcher's own time counts as simulated time.
-        noise: Log-normal noise on the costs that searchers receive; 0.02 is 2%. Runs are scored
+        noise: The log-normal noise on the costs that searchers receive; 0.02 is 2%. Runs are scored
             by the true costs.
         priors: Results, or the paths of their files, for every `bayes` searcher to learn from.
-        transfer: Also give every `bayes` searcher the other targets of the same kernel as priors.
-        against: Test each searcher against the one with this label only, not all pairs.
-        jobs: Worker processes, one for each core by default; or `"ray"` for a Ray cluster.
-        timeout: Seconds that a searcher may take to propose something new; `math.inf` for no limit.
-        journal: A file that keeps each run as it finishes. The same call again resumes.
-        progress: Show a progress bar.
+        transfer: Whether every `bayes` searcher also gets the other targets of the same kernel as
+            priors.
+        against: The label of a searcher to test each of the others against. By default, all pairs
+            are tested.
+        jobs: The number of worker processes, or `"ray"` for a Ray cluster. The default is one for
+            each core.
+        timeout: The seconds that a searcher may take to propose something new. `math.inf` removes
+            the limit.
+        journal: A file that keeps each run as it finishes, so that repeating the call resumes.
+        progress: Whether to show a progress bar.
 
     Returns:
         The runs and their statistics. A searcher with a run that failed is listed in `failures`.
@@ -102,10 +109,12 @@ def compare(
     Raises:
         TuningError: If an argument is invalid, or every searcher failed.
 
-    Example:
-        comparison = compare("path/to/recordings", ["random", "pso", MySearcher()], budget=100)
-        print(comparison)
-        comparison.save("comparison")
+    Examples:
+        >>> from tunefork import Function, Space, compare
+        >>> target = Function(lambda x, y: x + y, Space({"x": range(1, 9), "y": range(1, 9)}))
+        >>> comparison = compare(target, ["random", "pso"], budget=10, repeats=3, jobs=1)
+        >>> comparison.curves("pso", comparison.targets[0]).shape
+        (3, 10)
     """
     limit = Budget(budget, fraction, seconds)
     cutoff = (
@@ -130,10 +139,12 @@ def compare(
 
 
 class Comparison:
-    """The runs of several searchers on several targets. Printing it shows the tables.
+    """The runs of several searchers on several targets, with their statistics and figures.
 
-    Checkpoints (`at`) are in the budget's unit: evaluations, fractions of the space or seconds.
-    `against` names the searcher to test the others against; `""` tests all pairs.
+    `compare` and `Comparison.load` return it, and printing it shows its tables. Several methods
+    share two arguments. `at` is a list of checkpoints in the budget's unit: evaluations, fractions
+    of the space or seconds. `against` is the label of a searcher to test the others against, or
+    `""` to test all pairs.
     """
 
     def __init__(self, runs: ComparisonData) -> None:
@@ -147,6 +158,7 @@ class Comparison:
 
     @property
     def targets(self) -> list[str]:
+        """The names of the targets."""
         return [target.name for target in self._data.targets]
 
     @property
@@ -172,10 +184,22 @@ class Comparison:
         journal: str | PathLike[str] | None = None,
         progress: bool = False,
     ) -> Comparison:
-        """This comparison with more searchers, more targets, or `repeats` repeats in all.
+        """Return this comparison extended with more searchers, targets or repeats.
 
-        Only the new runs are made; a label used before is replaced. For more targets or repeats,
-        searchers that are your own code or have priors must be given again.
+        Only the new runs are made. When you add targets or repeats, you must give again any
+        searchers that are your own code or have priors.
+
+        Args:
+            searchers: The searchers to add, as for `compare`. One with an existing label replaces
+                it.
+            targets: The targets to add, as for `compare`.
+            repeats: The new total number of repeats.
+            priors: As for `compare`.
+            transfer: As for `compare`.
+            jobs: As for `compare`.
+            timeout: As for `compare`.
+            journal: As for `compare`.
+            progress: As for `compare`.
         """
         old, execution = self._data, Execution(jobs, progress, timeout, journal)
         settings = old.settings if repeats is None else replace(old.settings, repeats=repeats)
@@ -193,51 +217,80 @@ class Comparison:
         return _run(old, added, execution, reuse=grows)
 
     def choose(self, on: str | Iterable[str], report_on: str | Iterable[str] = ()) -> Comparison:
-        """Keep each sweep's best setting `on` some targets, and compare on the others.
+        """Choose the best setting of each sweep on some targets, and compare on the others.
 
-        Targets are selected by part of their name, kernel or device.
+        Args:
+            on: The targets to choose on, each given by part of its name, kernel or device.
+            report_on: The targets of the returned comparison. The default is all the others.
         """
         return Comparison(hold_out(self._data, on, report_on))
 
     def select(self, searchers: Names = None, targets: Names = None) -> Comparison:
-        """This comparison with only those searchers and targets, in the order given.
+        """Return a comparison of only some searchers and targets, in the order given.
 
-        A searcher is a label, a sweep's name or a pattern such as `"pso:*"`. A target is a name,
-        or part of a name, kernel or device.
+        Args:
+            searchers: Labels, names of sweeps, or patterns such as `"pso:*"`. The default is all.
+            targets: Names, or parts of a name, kernel or device. The default is all.
         """
         return Comparison(selection.select(self._data, searchers, targets))
 
     def rename(
         self, searchers: Mapping[str, str] | None = None, targets: Mapping[str, str] | None = None
     ) -> Comparison:
-        """This comparison with new names, each given as a dict from the old name to the new."""
+        """Return this comparison with new names for searchers or targets.
+
+        Args:
+            searchers: A dict from old labels to new ones.
+            targets: A dict from old names to new ones.
+        """
         return Comparison(selection.rename(self._data, searchers, targets))
 
     def summary(
         self, target: str | None = None, at: Sequence[float] | None = None
     ) -> dict[str, Summary]:
-        """Each searcher's statistics, on one target or as a mean over all."""
+        """Return each searcher's statistics, by label.
+
+        Args:
+            target: The name of one target. By default, the statistics are means over all targets.
+            at: The checkpoints at which to report the fraction of the optimum.
+        """
         column = None if target is None else self._column(target)
         return self._analysis(at).summaries(column)
 
     def differences(
         self, measure: str = "score", *, against: str | None = None
     ) -> list[Difference]:
-        """A test of each pair of searchers, by `"score"` or by final `"fraction"`."""
+        """Test each pair of searchers for a significant difference.
+
+        Args:
+            measure: Either `"score"`, or `"fraction"` for the final fraction of the optimum.
+            against: The label of a searcher to test the others against, in place of all pairs.
+        """
         return self._analysis(against=against).differences[_known_measure(measure)]
 
     def friedman(self, measure: str = "score", *, against: str | None = None) -> RankTest:
-        """Friedman's test over the targets, with the mean ranks and their critical difference."""
+        """Run Friedman's test of whether the searchers rank alike over the targets.
+
+        Args:
+            measure: Either `"score"`, or `"fraction"` for the final fraction of the optimum.
+            against: The label of the searcher that the critical difference is relative to.
+        """
         return self._analysis(against=against).friedman(_known_measure(measure))
 
     def notes(self, *, against: str | None = None) -> list[str]:
-        """The failures and warnings that are printed below the tables."""
+        """Return the failures and warnings that are printed below the tables."""
         return list(all_notes(self._analysis(against=against)))
 
     def curves(self, searcher: str, target: str) -> Floats:
-        """The fraction of the optimum: a row for each repeat, a column for each evaluation.
+        """Return the fraction of the optimum that each run had reached after each evaluation.
 
-        The row of a run that failed is NaN.
+        Args:
+            searcher: The searcher's label.
+            target: The target's name.
+
+        Returns:
+            An array with a row for each repeat and a column for each evaluation. The row of a run
+            that failed is NaN.
         """
         analysis = self._analysis()
         scorer = analysis.scorers[self._column(target)]
@@ -245,7 +298,7 @@ class Comparison:
         return scorer.fraction(scorer.by_evaluations(runs))
 
     def table(self, at: Sequence[float] | None = None, *, against: str | None = None) -> str:
-        """The tables, as text."""
+        """Return the tables as text, as `print` shows them."""
         return tables.as_text(self._analysis(at, against))
 
     def latex(
@@ -256,7 +309,14 @@ class Comparison:
         at: Sequence[float] | None = None,
         against: str | None = None,
     ) -> str:
-        """A table as LaTeX. `kind` is its file's name, and `width` is as for `plot`."""
+        """Return one of the tables as LaTeX.
+
+        Args:
+            kind: The name of the table's file in a saved comparison, without its suffix.
+            width: The width of the table, as for `plot`.
+            at: The checkpoints to report.
+            against: The label of a searcher to test the others against.
+        """
         return to_latex(tables.build(kind, self._analysis(at, against)), Layout(width))
 
     def plot(
@@ -269,14 +329,15 @@ class Comparison:
         log_y: bool = False,
         against: str | None = None,
     ) -> Figure:
-        """A Matplotlib figure, to change further or to save with its `savefig`.
+        """Return one of the figures as a Matplotlib figure, which you can edit or save.
 
         Args:
             kind: The name of the figure's file, such as `"convergence"` or `"violins"`.
-            width: `"column"` or `"page"` of a two-column paper, or a number of inches.
-            bands: Draw 95% intervals around the lines; by default, for up to eight lines.
-            log_x: A logarithmic x-axis, where the figure has a numeric one.
-            log_y: A logarithmic y-axis, for the convergence figures.
+            width: Either `"column"` or `"page"` of a two-column paper, or a number of inches.
+            bands: Whether to draw 95% intervals around the lines. By default they are drawn for up
+                to eight lines.
+            log_x: Whether the x-axis is logarithmic, where the figure has a numeric one.
+            log_y: Whether the y-axis of a convergence figure is logarithmic.
             against: For `"critical_difference"`, the searcher to test the others against.
         """
         from tunefork.comparison.figures.registry import plot  # matplotlib is slow to import

@@ -23,7 +23,13 @@ FEWEST_SIGNS = 6
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean over repeats and targets, with its 95% bootstrap interval."""
+    """A mean over repeats and targets, with its 95% bootstrap confidence interval.
+
+    Attributes:
+        mean: The mean.
+        low: The lower end of the interval.
+        high: The upper end of the interval.
+    """
 
     mean: float
     low: float
@@ -32,21 +38,31 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference:
-    """A test of two searchers. The p-values are corrected for the number of pairs (Holm)."""
+    """A significance test of two searchers, as `Comparison.differences` returns it.
+
+    The p-values are corrected for the number of pairs by Holm's method.
+
+    Attributes:
+        first: The label of the first searcher.
+        second: The label of the second searcher.
+        difference: The first searcher's mean minus the second's.
+        p: The p-value for a difference on these targets, from a paired t-test over the repeats.
+        p_across_targets: The p-value for a difference that generalises to other targets, from
+            Wilcoxon's signed-rank test over the targets. It is None with too few targets.
+        effect_size: Vargha and Delaney's A, the probability that a run of the first searcher beats
+            a run of the second.
+    """
 
     first: str
     second: str
     difference: float
-    """The first's mean minus the second's."""
     p: float
-    """Whether they differ on these targets: a paired t-test over the repeats."""
     p_across_targets: float | None
-    """Whether that generalises to other targets: Wilcoxon's signed ranks over the targets."""
     effect_size: float
-    """Vargha and Delaney's A: the chance that a run of the first beats one of the second."""
 
     @property
     def significant(self) -> bool:
+        """Whether `p` is below 0.05."""
         return self.p < ALPHA
 
     def reversed(self) -> "Difference":
@@ -61,18 +77,26 @@ class Difference:
 
 @dataclass(frozen=True)
 class RankTest:
-    """Friedman's test of whether the searchers rank alike over the targets."""
+    """Friedman's test of whether the searchers rank alike, as `Comparison.friedman` returns it.
+
+    Attributes:
+        statistic: The test statistic.
+        p: The p-value.
+        ranks: Each searcher's mean rank over the targets, where 1 is the best.
+        critical_difference: The smallest significant difference in mean rank, by Nemenyi's test, or
+            with `against` by the Bonferroni–Dunn test.
+        against: The label of the searcher that the others are tested against, or None.
+    """
 
     statistic: float
     p: float
     ranks: dict[str, float]
-    """Each searcher's mean rank, 1 being the best."""
     critical_difference: float
-    """Mean ranks further apart differ: Nemenyi's test, or Bonferroni–Dunn's with `against`."""
     against: str | None
 
     @property
     def significant(self) -> bool:
+        """Whether `p` is below 0.05."""
         return self.p < ALPHA
 
     def groups(self) -> list[list[str]]:

@@ -32,10 +32,15 @@ class NothingStored(TuningError):
 
 
 class Parameters(dict[str, ParameterValue]):
-    """A dict of parameters, with their origin."""
+    """A dict of a kernel's parameters, as `retrieve_parameters` returns it.
+
+    Attributes:
+        origin: Where they came from: `"override"`, `"this size"`, `"nearest size"`, `"largest
+            size"`, `"like device"` or `"default"`.
+        explanation: A description of that origin, for people to read.
+    """
 
     origin: str
-    """"override", "this size", "nearest size", "largest size", "like device" or "default"."""
     explanation: str
 
 
@@ -67,19 +72,26 @@ class Match:
 def retrieve_parameters(
     kernel: str | Problem, precision: Any = None, device: object = None, *, size: Any = None
 ) -> Parameters:
-    """The complete parameters of a kernel, as a dict whose `origin` says where they are from.
+    """Look up the parameters to use for a kernel in the parameter database.
 
-    It takes the first that is valid here of: an override, the winner for this size, the best
-    at the nearest sizes, that of a like device, and a built-in kernel's safe default.
+    It returns the first of these that is valid for the device and the size: an override, the winner
+    for this size, the best at the nearest sizes, the winner on a similar device, and a built-in
+    kernel's default.
 
     Args:
-        kernel: A built-in family by our name or CLBlast's, "clblast:Xgemm" and so on for the real
-            library, or a `Problem`, or the name of one that was stored.
-        precision: Such as "float32", `np.float32`, "single" or 32. A `Problem` has its own,
-            and a stored kernel needs none if it is stored in only one.
-        device: An index, part of a name, or a pyopencl device, context or queue.
-        size: Such as `{"m": 64, "n": 512}`, `(64, 512)`, or one number for every side. With none,
-            the largest size that was tuned is taken.
+        kernel: A built-in kernel's name (tunefork's or CLBlast's), a name such as `"clblast:Xgemm"`
+            for the installed library, a `Problem`, or the name of a stored problem.
+        precision: The precision, such as `"float32"`, `np.float32`, `"single"` or 32. It is not
+            needed for a `Problem`, or for a kernel that is stored in only one precision.
+        device: The device, as an index, part of a name, or a pyopencl device, context or queue.
+        size: The problem size, such as `{"m": 64, "n": 512}` or `(64, 512)`, or one number for
+            every dimension. The default is the largest size that was tuned.
+
+    Returns:
+        A dict of all the kernel's parameters, whose `origin` says where they came from.
+
+    Raises:
+        TuningError: If there are no valid parameters for the kernel.
     """
     found = look_up(kernel, precision, device, size)
     parameters = as_parameters(found)

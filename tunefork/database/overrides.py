@@ -24,16 +24,19 @@ def override_parameters(
     *,
     store: bool = False,
 ) -> None:
-    """Use these parameters for a kernel on a device, at every size that they are valid for.
-
-    A missing or unknown name, or a set that breaks a constraint or does not fit the device, raises
-    an error that says which, and changes nothing. `kernel`, `precision` and `device` are as in
-    `retrieve_parameters`.
+    """Make look-ups return your own parameters for a kernel, at every size where they are valid.
 
     Args:
-        parameters: A complete set, a winner's configuration, or exactly the names that CLBlast has
-            for a built-in kernel. None removes the override.
-        store: Keep it in the database, for other processes too.
+        kernel: The kernel, as for `retrieve_parameters`.
+        precision: The precision, as for `retrieve_parameters`.
+        parameters: A complete set of parameters, a winner's configuration, or exactly the
+            parameters that CLBlast has for a built-in kernel. None removes the override.
+        device: The device, as for `retrieve_parameters`.
+        store: Whether to write the override to the database, so that other processes use it too.
+
+    Raises:
+        TuningError: If a name is missing or unknown, or the parameters break a constraint or exceed
+            the device's limits. Nothing is changed then.
     """
     keys = resolve_keys(kernel, precision, device=device)
     chosen, entries, now = resolve_device(device, keys), [], datetime.now(UTC)

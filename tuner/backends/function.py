@@ -34,18 +34,26 @@ from tunefork.tuner.workers.user_code import UserCode
 
 
 class Function:
-    """A function that returns the cost to minimise. Its argument names are parameters.
+    """A Python function to tune in place of a kernel. It returns the cost to minimise.
 
-    >>> bowl = Function(lambda x, y: 1 + x * x + y * y, Space({"x": range(-3, 4), "y": [0, 1]}))
-
-    It may instead return a dict of metrics. The cost is then its `"cost"`, or else its
-    `"time_ms"`, or else the time of the call. If it raises, or returns anything but finite
-    numbers, that configuration is a failure and the run goes on.
+    If the function raises, or returns anything but finite numbers, that configuration is recorded
+    as a failure and the run continues.
 
     Args:
-        isolate: Call it in a worker process, like a kernel: repeatedly, under a time limit, and
-            again for the finalists. A crash or a hang then costs only its configuration. By
-            default it is called once, in the caller's process.
+        function: A function whose argument names are parameters. It returns the cost, or a dict of
+            metrics. With a dict, the cost is its `"cost"`, or else its `"time_ms"`, or else the
+            duration of the call.
+        space: The configurations to search.
+        name: The name of the result. The default is the function's name.
+        isolate: Whether to call the function in a worker process, like a kernel: repeatedly, under
+            a time limit, and again for the finalists. A crash or a hang then fails only that
+            configuration. By default it is called once for each, in the caller's process.
+
+    Examples:
+        >>> from tunefork import Function, Space, tune
+        >>> space = Space({"x": range(-3, 4), "y": [0, 1]})
+        >>> tune(Function(lambda x, y: 1 + x * x + y * y, space)).best.config
+        {'x': 0, 'y': 0}
     """
 
     def __init__(

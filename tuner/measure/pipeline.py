@@ -48,12 +48,16 @@ _BURST_SLACK_SECONDS = 1.0
 
 @dataclass(frozen=True, slots=True)
 class MeasurementWithOutputs(Measurement):
-    """A measurement, with the kernel's outputs."""
+    """A `Measurement` with the kernel's outputs, as `run` returns it.
+
+    Attributes:
+        outputs: The content of each `Output` and `InOut` after one launch, even if it is wrong. It
+            is empty if the kernel did not run.
+        printed: The text that the kernel printed during that launch.
+    """
 
     outputs: Sequence[Array] = field(default=(), compare=False, repr=False)
-    """Each `Output` and `InOut` after one launch, even if wrong; none if it did not run."""
     printed: str = ""
-    """What the kernel printed during that launch."""
 
 
 @dataclass(eq=False)

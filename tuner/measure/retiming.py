@@ -33,16 +33,26 @@ _MIN_FINALISTS = 3
 
 @dataclass(frozen=True)
 class Final:
-    """Settings for the final round, which re-times and validates the best configurations."""
+    """Settings for re-timing and validating the best configurations after the search.
+
+    Pass it as `tune(final=...)`. The best configurations, called the finalists, are timed again in
+    interleaved rounds, so that one lucky timing cannot decide the winner.
+
+    Args:
+        baseline: A configuration to compare with. It is always measured, and `Result.speedup` is
+            relative to it.
+        validate_on: Further problems with the same parameters, such as other sizes. The winner must
+            give correct outputs on all of them.
+        finalists: The most configurations to re-time for each objective. With 0, the timings from
+            the search decide the winner.
+        margin: The relative difference that counts as a tie. A finalist ties with the winner unless
+            it is shown to be slower by more than this fraction.
+    """
 
     baseline: Mapping[str, Any] | None = None
-    """A configuration that is always measured, and that the speed-up is stated against."""
     validate_on: Sequence[Problem] | Problem = ()
-    """Further problems, such as other sizes, on which the winner must be right."""
     finalists: int = 12
-    """How many are timed again, at most, for each objective. With 0, the search decides."""
     margin: float = TIE_MARGIN
-    """Finalists that cannot be shown to be over this share slower than the winner tie with it."""
 
     def __post_init__(self) -> None:
         require_count("finalists", self.finalists, minimum=0)

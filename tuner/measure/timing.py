@@ -27,12 +27,17 @@ _MAX_BURST = 64
 
 @dataclass(frozen=True)
 class Timing:
-    """How configurations are timed."""
+    """Settings for how each configuration is timed. Pass it as `tune(timing=...)`.
+
+    Args:
+        cold_cache: Whether to evict the device's caches before each launch. The eviction is not
+            timed.
+        precision: The relative uncertainty of the median to aim for; 0.01 is 1%. Launches are
+            repeated until it is reached, or until the time allowed for sampling runs out.
+    """
 
     cold_cache: bool = False
-    """Evict the device's caches before each launch, outside the timing."""
     precision: float = 0.01
-    """Repeat until the median is known to within this share, or time is up."""
 
     def __post_init__(self) -> None:
         require_positive("precision", self.precision)

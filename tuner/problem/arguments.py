@@ -19,10 +19,16 @@ Array = NDArray[Any]
 
 
 class Lazy:
-    """An array that `function()` makes when a measurement first needs its values.
+    """An array that is created only when a measurement first needs its values.
 
-    Looking parameters up, planning and launching need only its shape and dtype. With no function,
-    it is all zeros, as suits an `Output`.
+    Looking up parameters and launching need only its shape and dtype, so a problem made of lazy
+    arrays allocates no host memory for those.
+
+    Args:
+        shape: The array's shape.
+        dtype: The array's NumPy dtype.
+        function: A function of no arguments that returns the array, with that shape and dtype. By
+            default the array is all zeros, which suits an `Output`.
     """
 
     def __init__(
@@ -77,13 +83,7 @@ class Lazy:
 
 
 class WrittenArray:
-    """An array that the kernel writes. The kernel gets a copy; the caller's never changes.
-
-    An element passes if `|actual - expected| <= atol + rtol * |expected|`. By default `rtol` suits
-    the dtype, and `atol` is that share of a typical expected value. `check(actual, expected)`
-    replaces this comparison: it gets `expected` as it was given, and passes by returning True,
-    None or a dict of metrics, so it may assert. `expected` may be a function of parameters.
-    """
+    """The base of `Output` and `InOut`. The kernel gets a copy; the caller's never changes."""
 
     def __init__(
         self,
@@ -131,16 +131,56 @@ class WrittenArray:
 
 
 class Output(WrittenArray):
-    """An array that the kernel must write whole, and never reads. It is first filled with NaN."""
+    """An array that the kernel must write completely, and must not read first.
+
+    Its buffer is filled with a marker value (NaN for floats) before the checked launch, so that
+    unwritten elements are detected. An element is correct if `abs(actual - expected) <= atol + rtol
+    * abs(expected)`.
+
+    Args:
+        array: A NumPy, PyTorch or CuPy array, or a `Lazy` one. It gives only the shape and the
+            dtype, and is never modified.
+        expected: The correct values: an array, one value for all elements, or a function of
+            parameters that returns either. Leave it out if the problem has a `reference`.
+        rtol: The relative tolerance. The default depends on the dtype.
+        atol: The absolute tolerance. The default is `rtol` times a typical expected magnitude.
+        check: A function `check(actual, expected)` that replaces the comparison. It receives
+            `expected` as it was given. It passes by returning True, None or a dict of metrics, so
+            it may use `assert`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from tunefork import Output
+        >>> x = np.arange(8, dtype=np.float32)
+        >>> doubled = Output(np.empty_like(x), expected=2 * x, rtol=1e-6)
+    """
 
 
 class InOut(WrittenArray):
-    """An array that the kernel updates. It is restored before every launch."""
+    """An array that the kernel updates, or writes only in part.
+
+    Its initial values are restored before every launch. It is checked in the same way as an
+    `Output`.
+
+    Args:
+        array: The initial values, as a NumPy, PyTorch or CuPy array, or a `Lazy` one. The kernel
+            gets a copy, so this array is never modified.
+        expected: The correct values after one launch, in any form that `Output` accepts.
+        rtol: The relative tolerance, as for `Output`.
+        atol: The absolute tolerance, as for `Output`.
+        check: A function `check(actual, expected)` that replaces the comparison, as for `Output`.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Scratch:
-    """Device memory for `size` elements, to pass between launches. Its content is not checked."""
+    """Temporary device memory for passing data between launches. Its content is not checked.
+
+    Args:
+        size: The number of elements, as a constant, an expression or a function of parameters. A
+            size of 0 passes a null pointer.
+        dtype: The NumPy dtype of the elements.
+    """
 
     size: Dependent
     dtype: DTypeLike
@@ -148,7 +188,12 @@ class Scratch:
 
 @dataclass(frozen=True, eq=False)
 class Scalar:
-    """A value of the given type that may depend on the configuration."""
+    """A scalar argument whose value depends on the configuration.
+
+    Args:
+        value: A constant, an expression such as `"WGS * WPT"`, or a function of parameters.
+        dtype: The NumPy dtype that matches the kernel's declaration.
+    """
 
     value: Dependent
     dtype: DTypeLike
@@ -156,13 +201,25 @@ class Scalar:
 
 @dataclass(frozen=True, eq=False)
 class Local:
-    """Local memory: for a `__local` pointer in OpenCL, and dynamic shared memory in CUDA."""
+    """Local memory for a `__local` pointer in OpenCL, or dynamic shared memory in CUDA.
+
+    Args:
+        nbytes: The size in bytes, as a constant, an expression such as `"4 * WGS"`, or a function
+            of parameters.
+    """
 
     nbytes: Dependent
 
 
 class Constant:
-    """The content of the `__constant__` variable of this name, in CUDA. It is not passed."""
+    """The content of a CUDA `__constant__` variable.
+
+    It goes in the list of arguments, but is copied to the variable and not passed to the kernel.
+
+    Args:
+        name: The variable's name, with its namespace if it has one.
+        value: An array or a NumPy scalar.
+    """
 
     def __init__(self, name: str, value: ArrayLike) -> None:
         if not isinstance(name, str) or not all(map(str.isidentifier, name.split("::"))):
@@ -178,11 +235,18 @@ class Constant:
 
 
 class Texture:
-    """A read-only CUDA texture object or OpenCL image, of one to three dimensions.
+    """A read-only CUDA texture object or OpenCL image.
 
-    With 2 or 4 `channels`, they are the array's last axis. `filter` is "nearest" or "linear", which
-    reads integers as fractions of their largest value. `address` is "clamp", "border", "wrap" or
-    "mirror". In OpenCL, giving `filter`, `address` or `normalized` passes a `sampler_t` too.
+    In OpenCL, giving `filter`, `address` or `normalized` also passes a `sampler_t` after the image.
+
+    Args:
+        array: The data, in one to three dimensions, as integers or floats of up to 32 bits.
+        channels: The number of channels: 1, 2 or 4. Several channels are the array's last axis.
+        filter: Either `"nearest"`, the default, or `"linear"`. Linear filtering reads integers as
+            fractions of their largest value.
+        address: How coordinates outside the array are handled: `"clamp"`, the default, `"border"`,
+            `"wrap"` or `"mirror"`. The last two need `normalized`.
+        normalized: Whether coordinates run from 0 to 1, instead of counting elements.
     """
 
     def __init__(

@@ -20,10 +20,19 @@ _KERNEL_NAME = re.compile(r"(?!\d)\w+(::\w+)*(<[^;{}#\\\r\n]*>)?")
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """One launch of one kernel: a step of a problem, or its reference.
+    """One launch of one kernel: a step of a problem with several, or a reference kernel.
 
-    Launches share a buffer by naming the same argument object. `source` replaces the problem's,
-    and `defines` add to the problem's or override them. A host function takes no sizes.
+    Sizes and defines take the same forms as in `Problem`. A C or C++ function takes no sizes.
+
+    Args:
+        name: The kernel's name.
+        arguments: The kernel's arguments, in order. Launches share a buffer when they are given the
+            same argument object.
+        global_size: The number of work-items, in one to three dimensions.
+        local_size: The work-group size. With None, the driver chooses it.
+        source: The source to use in place of the problem's.
+        defines: Macros that add to the problem's `defines`, or override them.
+        groups: The number of work-groups, as an alternative to `global_size`.
     """
 
     name: str

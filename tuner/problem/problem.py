@@ -19,56 +19,90 @@ from tunefork.tuner.space.space import Space, describe_size
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
-    """What to tune. Mistakes in it are reported here, before anything compiles.
+    """A kernel to tune: its source, arguments, launch sizes, expected outputs and space.
 
-    Sizes, defines, `local_memory`, `flops` and `bytes` may each be a constant, an expression such
-    as `"ceil_div(1000, WPT)"`, or a callable whose argument names are parameters.
+    Each parameter of the space reaches the kernel as a `#define`. Sizes, defines, `local_memory`,
+    `flops` and `bytes` may each be a constant, an expression such as `"ceil_div(1000, WPT)"`, or a
+    function whose argument names are parameters. The constructor checks the description, so
+    mistakes are reported before anything is compiled.
+
+    Args:
+        source: Source text, a `Path`, a list of those, or a function of the configuration that
+            returns one.
+        name: The kernel's name; with `launches`, any name for the whole problem. In CUDA it may
+            have template arguments, including parameters and defines, as in `"reduce<float,
+            BLOCK>"`.
+        space: The configurations to search.
+        arguments: The kernel's arguments, in order: arrays and NumPy scalars as inputs, and objects
+            such as `Output`. Each may be a function of parameters, which is called once for each of
+            their values.
+        global_size: The number of work-items, in one to three dimensions. It is rounded up to a
+            multiple of `local_size`.
+        local_size: The work-group size. With None, the driver chooses it.
+        groups: The number of work-groups, as an alternative to `global_size`.
+        launches: Several `Launch` objects, or a function of parameters that returns them, in place
+            of the arguments and sizes above. Their times are added.
+        reference: A function or a `Launch` that computes the expected outputs. A function receives
+            the arguments in order, as NumPy values. It returns an array for each `Output` and
+            `InOut`, or writes into them and returns None.
+        check: A function `check(outputs, config)` that receives every `Output` and `InOut` in
+            order. It passes by returning True, None or a dict of metrics. An `Output` that has no
+            other check then need not be written completely.
+        defines: Further macros, which searchers do not see. Sizes may use them. A value of None
+            leaves a macro undefined, even a parameter's.
+        options: Compiler options, or a function of parameters that returns them.
+            `TUNEFORK_BUILD_OPTIONS` adds to them.
+        include_folders: Folders to search for headers, besides the folder of each source file.
+        local_memory: The bytes of local memory that the kernel declares. Configurations that exceed
+            the device's limit are left out of the search.
+        flops: The floating-point operations of one launch, from which `gflops` is computed.
+        bytes: The bytes that one launch reads and writes, from which `gbps` is computed.
+        metrics: Further metrics by name. Each is an expression or a function of the parameters,
+            `time_ms`, the measured metrics and the metrics before it.
+        details: Plain values to keep and show with the result, such as the precision.
+        size: The problem size, such as `{"m": 512, "n": 64}`, under which a winner is stored.
+        language: One of `"opencl"`, `"cuda"`, `"c"` and `"c++"`. The default follows the source
+            file's suffix, and is otherwise OpenCL.
+
+    Examples:
+        >>> import numpy as np
+        >>> from tunefork import Output, Problem, Space
+        >>> x = np.arange(4096, dtype=np.float32)
+        >>> problem = Problem(
+        ...     source='''__kernel void twice(__global const float *x, __global float *y) {
+        ...         y[get_global_id(0)] = 2 * x[get_global_id(0)];
+        ...     }''',
+        ...     name="twice",
+        ...     space=Space({"WGS": [32, 64, 128]}),
+        ...     arguments=[x, Output(np.empty_like(x), expected=2 * x)],
+        ...     global_size=[x.size],
+        ...     local_size=["WGS"],
+        ... )
+        >>> len(problem.space)
+        3
     """
 
     source: Source
-    """Text, a `Path`, a list of those, or a function of the configuration that returns one."""
     name: str
-    """The kernel's name; with `launches`, any name for the whole. In CUDA it may have template
-    arguments, among them parameters and defines, as in `"reduce<float, BLOCK>"`."""
     space: Space = field(default_factory=lambda: Space({}))
     arguments: Sequence[Argument] = ()
-    """Each may be a function of parameters, which is called once for each of their values."""
     global_size: Sizes | None = None
-    """Work-items in one to three dimensions, rounded up to a multiple of `local_size`."""
     local_size: Sizes | None = None
-    """None leaves it to the driver."""
     _: KW_ONLY
     groups: Sizes | None = None
-    """Work-groups, in place of `global_size`."""
     launches: Sequence[Launch] | Callable[..., Sequence[Launch]] | None = None
-    """Several launches, timed as their sum, in place of the sizes above."""
     reference: Callable[..., Any] | Launch | None = None
-    """Makes the expected outputs. A function gets the arguments, in order, as NumPy values, and
-    returns an array for each `Output` and `InOut`, or writes into them and returns None."""
     check: Callable[[list[Any], dict[str, Any]], object] | None = None
-    """`check(outputs, config)` sees every `Output` and `InOut`, in order, and passes like an
-    output's own check. An `Output` that has no other check need not be written whole."""
     defines: Mapping[str, Define] = field(default_factory=dict)
-    """Further `#define`s, which searchers do not see. Sizes may use them. None leaves a macro
-    undefined, even a parameter's."""
     options: Options = ()
-    """For the compiler, or a function of parameters that returns them. `TUNEFORK_BUILD_OPTIONS`
-    adds to them."""
     include_folders: Sequence[SourcePart] = ()
-    """Searched for headers, like the folder of each source file."""
     local_memory: Dependent = 0
-    """Bytes that the kernel declares, so that what cannot fit is left out of the search."""
     flops: Dependent | None = None
     bytes: Dependent | None = None
     metrics: Mapping[str, Dependent] = field(default_factory=dict)
-    """Further metrics by name, each an expression or a callable over the parameters, `time_ms`,
-    the measured metrics and those before it."""
     details: Mapping[str, Value] = field(default_factory=dict)
-    """Kept and shown with the result, such as the sizes and the precision."""
     size: Mapping[str, Value] | None = None
-    """The problem size, such as `{"m": 512, "n": 64}`, under which a winner is stored."""
     language: str = ""
-    """Such as `opencl` or `cuda`. By default a source file's suffix decides, or else OpenCL."""
 
     _planner_type: ClassVar[type[Planner]] = Planner
 

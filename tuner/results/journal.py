@@ -38,7 +38,15 @@ _SYNC_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Journal:
-    """Where to keep a journal. With `fresh`, its earlier measurements are kept but not reused."""
+    """Settings for the journal, a file that lets an interrupted run resume.
+
+    Pass it as `tune(journal=...)`. A plain path does the same as `Journal(path)`.
+
+    Args:
+        path: The file that receives each measurement as it is made.
+        fresh: Whether to measure everything again. The earlier measurements stay in the file, but
+            are not reused.
+    """
 
     path: str | PathLike[str]
     fresh: bool = False

@@ -49,40 +49,48 @@ class Scores:
 
 @dataclass(frozen=True, slots=True)
 class Measurement(Digestible):
-    """One configuration's outcome."""
+    """The outcome of compiling, checking and timing one configuration.
+
+    Attributes:
+        config: The value of each parameter, by name.
+        status: One of `"ok"`, `"compile_error"`, `"launch_error"`, `"wrong_result"`, `"timeout"`
+            and `"crash"`.
+        time_ms: The median of `samples`. It is None unless the status is ok.
+        cost: The number that the search minimises. It is `time_ms` unless another objective was
+            given, and infinite for a failure.
+        samples: The time of each timed launch, in milliseconds.
+        metrics: Other measured or derived numbers by name, such as `gflops` and `gbps`.
+        message: The reason for a failure, such as the compiler's log.
+        compile_ms: The wall time spent compiling, in milliseconds.
+        run_ms: The wall time spent checking and timing, in milliseconds.
+        verify_ms: The part of `run_ms` spent loading the binary and checking its outputs.
+    """
 
     config: Config
     status: Status
     time_ms: float | None = None
-    """The median of `samples`; None unless the status is ok."""
     cost: float = math.inf
-    """What is minimised: the time, unless an objective is given. Infinite for a failure."""
     samples: tuple[float, ...] = field(default=(), repr=False)
-    """Every timing, in milliseconds."""
     metrics: dict[str, float] = field(default_factory=dict)
-    """Other metrics, such as `gflops` and `gbps`."""
     message: str = ""
-    """Why it failed."""
     compile_ms: float = field(default=0.0, repr=False)
-    """The wall time spent compiling."""
     run_ms: float = field(default=0.0, repr=False)
-    """The wall time spent checking and timing."""
     verify_ms: float = field(default=0.0, repr=False)
-    """The part of `run_ms` spent loading and checking."""
     scores: Scores | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def ok(self) -> bool:
+        """Whether the configuration compiled, ran and passed its checks."""
         return self.status == Status.OK
 
     @property
     def costs(self) -> tuple[float, ...]:
-        """The value of each objective. `cost` is the first."""
+        """The value of each objective, in order. The first is `cost`."""
         return (self.scores and self.scores.costs) or (self.cost,)
 
     @property
     def violation(self) -> float:
-        """How far it is outside the run's `bounds`, as a share of their limits; 0 if inside."""
+        """The distance outside the run's `bounds`, relative to their limits; 0 if it meets them."""
         return self.scores.violation if self.scores else 0.0
 
     def digest_text(self) -> str:

@@ -42,12 +42,54 @@ FIRST_TIE_WINS = {"tie_break": "first"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """One problem's measurements on one kind of device."""
+    """The measurements and the winner of one run: one problem on one kind of device.
+
+    `tune` and `load` return it. Passing it to `tune` as the target replays it as a recording.
+
+    Attributes:
+        name: The name of the problem.
+        space: The space that was searched, without the configurations that exceed the device's
+            limits. In a loaded result it holds only the measured configurations.
+        measurements: One `Measurement` for each configuration, in the order proposed. Each has the
+            cost that the searcher received, from before re-timing.
+        device: The name of the device.
+        searcher: The name of the searcher.
+        seed: The random seed. Pass it and `batch` to `tune` to repeat the search.
+        batch: The number of proposals that could be waiting for their costs at once.
+        stop_reason: Why the search ended: `"budget"`, `"exhausted"`, `"seconds"`, `"searcher"`,
+            `"stalled"`, `"callback"`, `"interrupted"` or `"error"`.
+        seconds: The duration of the run.
+        time_spent: The seconds spent on each activity, such as compiling and timing.
+        verified: False if there were no expected values to check the outputs against.
+        details: Other facts about the run, such as the precision and the driver.
+        notes: Warnings and remarks about the run.
+        model: The accuracy and the predictions of the model, or None if no model was used.
+        finalists: The re-timed measurements of the best configurations and of the baseline.
+        rejected: The configurations that were ok during the search, but failed during re-timing or
+            on a `validate_on` problem.
+        baseline: The configuration that `speedup` compares the winner with, or None.
+        margin: The relative difference in cost that counts as a tie.
+        size: The problem size, such as `{"m": 1024, "n": 512}`. It is empty if it is not known.
+        objective: What the costs are: `"time_ms"`, `"cost"`, the text of an expression, or
+            `"name()"` for a function. If it is not given, it is inferred from the ok measurements.
+        objectives: The names of all objectives, if there are several. `objective` is the first.
+        bounds: The conditions that a configuration must meet to be ranked, such as `"error <
+            1e-3"`.
+        weight: The weight of this size among the sizes of a `Workload`.
+        space_size: In a loaded result, the number of configurations in the original run's space.
+
+    Examples:
+        >>> from tunefork import Function, Space, tune
+        >>> result = tune(Function(lambda x: 1 + (x - 3) ** 2, Space({"x": range(5)})), seed=0)
+        >>> result.best.config, result.best.cost
+        ({'x': 3}, 1.0)
+        >>> [measurement.cost for measurement in result.ranking]
+        [1.0, 2.0, 2.0, 5.0, 10.0]
+    """
 
     name: str
     space: Space
     measurements: Sequence[Measurement]
-    """One for each configuration, in the order proposed, with the cost that the searcher got."""
     device: str = ""
     searcher: str = ""
     seed: int | None = None
@@ -56,31 +98,19 @@ class Result:
     seconds: float = 0.0
     time_spent: TimeSpent = field(default_factory=TimeSpent)
     verified: bool = True
-    """False if there was nothing to check the outputs against."""
     details: Mapping[str, Value] = field(default_factory=dict)
-    """Other facts about the run, such as sizes, the precision and the driver."""
     notes: Sequence[str] = ()
-    """Warnings and remarks for the user."""
     model: ModelReport | None = None
     finalists: Sequence[Measurement] = ()
-    """The best configurations and the baseline, re-timed in turns in the final round."""
     rejected: Sequence[Measurement] = ()
-    """Configurations that were ok at first, but failed re-timing or a `validate_on` problem."""
     baseline: Config | None = None
     margin: float = TIE_MARGIN
     size: Mapping[str, Value] = field(default_factory=dict)
-    """The problem's size, such as `{"m": 1024, "n": 512}`; empty if it is not known."""
     objective: str = ""
-    """What the costs are: `"time_ms"`, `"cost"`, an expression's text, or `"name()"` for a
-    function. If it is not given, it is inferred as soon as there is an ok measurement."""
     objectives: Sequence[str] = ()
-    """The names of all objectives, if there are several. `objective` is then the first."""
     bounds: Sequence[str] = ()
-    """What a configuration must meet to be ranked, such as `"error < 1e-3"`."""
     weight: float = 1.0
-    """How much its size matters among those of a `Workload`."""
     space_size: int = 0
-    """For a loaded result, whose `space` has only what was measured: the size of the run's."""
 
     def __post_init__(self) -> None:
         # Results built by hand and version 1 files do not state their objective, and
@@ -94,7 +124,7 @@ class Result:
 
     @cached_property
     def ranking(self) -> Sequence[Measurement]:
-        """The ok configurations within the bounds, best first: the finalists, then the rest."""
+        """The ok measurements within the bounds, best first. Finalists come before the others."""
         rejected = {_key(m) for m in self.rejected}
         finalists = self._by_cost(m for m in self.finalists if _key(m) not in rejected)
         if finalists and FIRST_TIE_WINS.items() <= self.details.items():
@@ -109,9 +139,10 @@ class Result:
 
     @cached_property
     def pareto(self) -> Sequence[Measurement]:
-        """The configurations that no other beats in every objective, in order of the first.
+        """The Pareto front: the non-dominated measurements, sorted by the first objective.
 
-        If any were re-timed, only those count. With one objective this holds only `best`.
+        If any configurations were re-timed, only those count. With one objective, it holds only
+        `best`.
         """
         if not self.objectives:
             return self.ranking[:1]
@@ -120,7 +151,7 @@ class Result:
 
     @cached_property
     def out_of_bounds(self) -> Sequence[Measurement]:
-        """The ok configurations that miss the `bounds`, the closest first."""
+        """The ok measurements that do not meet the `bounds`, with the closest first."""
         outside = (m for m in self._latest_outcomes() if m.violation) if self.bounds else ()
         return sorted(outside, key=lambda m: (m.violation, m.costs))
 
@@ -131,7 +162,7 @@ class Result:
 
     @property
     def best(self) -> Measurement:
-        """The winner. If no configuration is ok, this raises a `TuningError` that says why."""
+        """The winner's measurement. If there is no winner, a `TuningError` explains why."""
         if not self.ranking:
             error = TuningError(self._explain_failure())
             error.result = self
@@ -140,13 +171,16 @@ class Result:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """A 95% interval for the winner's time in milliseconds, if it has enough samples."""
+        """A 95% confidence interval for the winner's median time, in milliseconds.
+
+        It is None if the winner has fewer than six timings.
+        """
         samples = self.best.samples
         return median_interval(samples) if len(samples) >= FEWEST_SAMPLES else None
 
     @property
     def ties(self) -> list[Measurement]:
-        """The other finalists that re-timing could not show to be over `margin` worse."""
+        """The other finalists that re-timing did not show to be more than `margin` worse."""
         best = self.best
         if best not in self.finalists:
             return []
@@ -160,9 +194,10 @@ class Result:
 
     @property
     def speedup(self) -> float | None:
-        """The baseline's time over the winner's; for a `Function`, its cost over the winner's.
+        """The baseline's time divided by the winner's; for a `Function`, the ratio of their costs.
 
-        None without a baseline that is ok, or unless both numbers are above zero.
+        It is None if there is no baseline, if the baseline failed, or unless both numbers are
+        positive.
         """
         ok = *self.ranking, *self.out_of_bounds
         if not (baseline := next((m for m in ok if m.config == self.baseline), None)):
@@ -176,7 +211,7 @@ class Result:
 
     @property
     def failures(self) -> dict[Status, list[Measurement]]:
-        """The configurations that failed, by cause."""
+        """The failed measurements, including the `rejected` ones, grouped by status."""
         by_status = defaultdict(list)
         for measurement in (*self.measurements, *self.rejected):
             if not measurement.ok:
@@ -222,7 +257,11 @@ class Result:
         return Recording.of(self.name, self.device, space, measurements)
 
     def by_size(self, *names: str) -> Workload:
-        """This recording as a workload, in which the parameters `names` are the size."""
+        """Split a recording that covers several problem sizes into a workload to replay.
+
+        Args:
+            *names: The parameters that hold the size, as in `by_size("m", "n")`.
+        """
         if not names:
             raise InputError(
                 "by_size takes the parameters that hold the size, as by_size('m', 'n')"
@@ -246,11 +285,18 @@ class Result:
         return _workload_of(recordings)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write this result for `load` to read; gzipped if the name ends in `.gz`."""
+        """Write this result as JSON, which `load` reads.
+
+        Args:
+            path: The file to write or replace. It is gzipped if its name ends in `.gz`.
+        """
         save_results([self], path)
 
     def to_pandas(self) -> pandas.DataFrame:
-        """A row for each measurement: its parameters, status, time and metrics. Needs pandas."""
+        """Return a DataFrame with the parameters, status, time and metrics of each measurement.
+
+        It needs the `pandas` extra.
+        """
         return table.to_pandas(list(self.space.parameters), self.exported_outcomes())
 
     def __repr__(self) -> str:
@@ -295,7 +341,18 @@ class Result:
 
 
 class Results(Mapping[str, Result]):
-    """The results of several problems, by name."""
+    """A read-only mapping from names to `Result` objects.
+
+    `tune` returns it for several targets, for a workload, and for several kinds of device.
+
+    Examples:
+        >>> from tunefork import Function, Space, tune
+        >>> space = Space({"x": [1, 2, 3]})
+        >>> plain, squared = Function(lambda x: x + 1, space), Function(lambda x: x * x, space)
+        >>> results = tune({"plain": plain, "squared": squared})
+        >>> results.best_name, results["plain"].best.cost
+        ('squared', 2.0)
+    """
 
     def __init__(self, results: Mapping[str, Result], workload: Workload | None = None) -> None:
         self._results = dict(results)
@@ -316,7 +373,7 @@ class Results(Mapping[str, Result]):
 
     @property
     def best_name(self) -> str:
-        """The name of the problem that has the best configuration of all."""
+        """The name of the result whose winner has the lowest cost."""
         costs = {name: result.best.cost for name, result in self.items() if result.ranking}
         if not costs:
             error = TuningError("\n".join(result._explain_failure() for result in self.values()))
@@ -326,6 +383,7 @@ class Results(Mapping[str, Result]):
 
     @property
     def best(self) -> Measurement:
+        """The measurement of the winner with the lowest cost over all the results."""
         return self[self.best_name].best
 
     def dispatch(
@@ -343,18 +401,26 @@ class Results(Mapping[str, Result]):
         return dispatch_of(self.values(), keep, self.workload, make)
 
     def by_size(self) -> Workload:
-        """These recordings, one for each size, as a workload to replay."""
+        """Return these results, which must each have a `size`, as a workload to replay."""
         if unsized := [name for name, result in self.items() if not result.size]:
             raise InputError(f"{unsized[0]} has no size; for a column of sizes, use Result.by_size")
         return _workload_of(list(self.values()))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write all the results to one file; `load(path, name)` reads one of them."""
+        """Write all the results to one JSON file. `Results.load` reads them back.
+
+        Args:
+            path: The file to write or replace. It is gzipped if its name ends in `.gz`.
+        """
         save_results(self.values(), path)
 
     @staticmethod
     def load(path: str | PathLike[str]) -> Results:
-        """Read all the results in a file, such as one that `save` wrote or a journal."""
+        """Read all the results in a file.
+
+        Args:
+            path: A file that `save` wrote, a journal, or any other file that `tunefork.load` reads.
+        """
         from tunefork.tuner.results.formats.loading import load_all
 
         return Results({result.name: result for result in load_all(path)})

@@ -14,22 +14,26 @@ Activity = Literal["compiling", "verifying", "timing", "searching", "waiting"]
 
 @dataclass(frozen=True)
 class TimeSpent:
-    """Seconds by activity. Measurements reused from a journal or an earlier result count as 0.
+    """The seconds that a run spent on each activity, as `Result.time_spent` holds them.
 
-    A device is always verifying, timing or waiting, so those three add up to the run's seconds
-    times the number of devices. Compiling and searching run concurrently with them.
+    A device is always verifying, timing or waiting, so those three add up to the run's duration
+    times the number of devices. Compiling and searching run concurrently with them. Measurements
+    that are reused from a journal or an earlier result count as 0.
+
+    Attributes:
+        compiling: The time spent compiling, summed over the compiler processes.
+        verifying: The time spent loading each binary, launching it once and checking the buffers,
+            including on the `validate_on` problems.
+        timing: The time spent warming up, timing and re-timing, or calling a `Function`.
+        searching: The time spent in the searcher and the model.
+        waiting: The time for which the device was idle, for example while the workers start.
     """
 
     compiling: float = 0.0
-    """Summed over the compilers."""
     verifying: float = 0.0
-    """Loading each binary, launching it once, and checking the buffers; and `validate_on`."""
     timing: float = 0.0
-    """Warming up, the timed launches, and re-timing; or the calls of a `Function`."""
     searching: float = 0.0
-    """In the searcher and the model."""
     waiting: float = 0.0
-    """The device was idle, for example while the workers start."""
 
     def __str__(self) -> str:
         noticeable = {name: seconds for name, seconds in vars(self).items() if seconds >= 0.05}

@@ -11,13 +11,29 @@ UNKNOWN_CPU = (
 
 @dataclass(frozen=True)
 class Device:
-    """A device and its limits. Memory is in bytes."""
+    """A compute device and its limits, as `devices` returns it.
+
+    Attributes:
+        index: The device's position among those of its language, counted from 0.
+        name: The name that the driver reports.
+        kind: One of `"gpu"`, `"cpu"` and `"other"`.
+        platform: The name of the platform that provides the device.
+        driver: The version of the driver.
+        compute_units: The number of compute units, which CUDA calls multiprocessors.
+        max_work_group: The most work-items in a work-group.
+        max_work_items: The most work-items along each dimension of a work-group.
+        local_memory: The bytes of local (shared) memory that a work-group may use.
+        global_memory: The bytes of device memory.
+        max_allocation: The bytes of the largest buffer that can be allocated.
+        fp16: Whether the device supports half precision.
+        fp64: Whether the device supports double precision.
+        language: The language that it runs. An NVIDIA GPU appears as one device for `"opencl"` and
+            another for `"cuda"`.
+    """
 
     index: int
-    """Counted from 0 in each language."""
     name: str
     kind: str
-    """`gpu`, `cpu` or `other`."""
     platform: str
     driver: str
     compute_units: int
@@ -29,7 +45,6 @@ class Device:
     fp16: bool
     fp64: bool
     language: str = "opencl"
-    """An NVIDIA GPU is one device in `opencl` and another in `cuda`."""
     _shares_host_memory: bool = field(default=False, repr=False)
     _architecture: str = field(default="", repr=False)
     _pci_address: str = field(default="", repr=False)

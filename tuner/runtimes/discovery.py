@@ -11,7 +11,15 @@ from tunefork.tuner.runtimes.registry import DEFAULT_LANGUAGE, LANGUAGES, langua
 
 
 def devices(language: str | None = None) -> list[Device]:
-    """The devices that run kernels, OpenCL's first; or those of one language, such as "c"."""
+    """List the devices that can run kernels.
+
+    Args:
+        language: The language whose devices to list: `"opencl"`, `"cuda"`, `"c"` or `"c++"`. By
+            default, the OpenCL devices are listed, followed by the CUDA devices.
+
+    Returns:
+        The devices, each with its name and limits. Any of them can be passed as `tune(device=...)`.
+    """
     if language is not None:
         return devices_for(language)
     found = []

@@ -14,16 +14,54 @@ Costs = NDArray[np.float64]
 
 @runtime_checkable
 class Searcher(Protocol):
-    """A search strategy: proposes configurations by index, and receives their costs."""
+    """The protocol of a search algorithm: it proposes configurations and receives their costs.
+
+    Any class with these three methods is a searcher, and it need not inherit from this one. A
+    configuration is identified by its index in the space. Test yours with `check_searcher`.
+
+    Examples:
+        >>> from tunefork import Function, Space, tune
+        >>> class Guess:
+        ...     def start(self, space, rng, budget):
+        ...         self.space, self.rng = space, rng
+        ...
+        ...     def ask(self, n):
+        ...         return self.space.sample(self.rng, n)
+        ...
+        ...     def tell(self, indices, costs):
+        ...         pass
+        >>> target = Function(lambda x: x, Space({"x": range(1, 100)}))
+        >>> len(tune(target, searcher=Guess(), budget=10).measurements)
+        10
+    """
 
     def start(self, space: Space, rng: np.random.Generator, budget: int) -> None:
-        """Begin a new search. At most `budget` distinct proposals will be measured."""
+        """Begin a new search, and discard the state of any earlier one.
+
+        Args:
+            space: The configurations to choose from.
+            rng: The generator to use for every random choice, so that a seed fixes the search.
+            budget: The most distinct configurations that will be measured.
+        """
 
     def ask(self, n: int) -> Sequence[int]:
-        """Propose about `n` indices, or none to wait for the costs of earlier ones."""
+        """Propose the next configurations to measure.
+
+        Args:
+            n: The number of proposals wanted. Returning more or fewer is allowed.
+
+        Returns:
+            Indices into the space. Return none to wait for the costs of earlier proposals; if no
+            costs are pending, that ends the search.
+        """
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
-        """Receive the costs of the oldest `ask` that has none yet. A failure costs `inf`."""
+        """Receive the costs for the oldest `ask` that has not been answered yet.
+
+        Args:
+            indices: The indices that were proposed.
+            costs: The cost of each. Lower is better, and a failure costs `inf`.
+        """
 
 
 @runtime_checkable
@@ -55,10 +93,25 @@ class TimeAwareSearcher(Protocol):
 
 @runtime_checkable
 class Model(Protocol):
-    """Predicts the cost of configurations from those measured."""
+    """The protocol of a model: it predicts the costs of configurations from measured ones.
+
+    Any class with these two methods can be passed as `tune(model=...)`, and it need not inherit
+    from this one. Test yours with `check_model`.
+    """
 
     def fit(self, space: Space, indices: Indices, costs: Costs, rng: np.random.Generator) -> None:
-        """Fit from scratch. A failure costs `inf`."""
+        """Fit the model to measurements, and discard any earlier fit.
+
+        Args:
+            space: The space that the indices refer to.
+            indices: The indices of the measured configurations.
+            costs: The cost of each. A failure costs `inf`.
+            rng: The generator to use for every random choice.
+        """
 
     def predict(self, indices: Indices) -> Costs:
-        """The expected cost of each configuration, in the units of those it was fitted on."""
+        """Return the predicted cost of each configuration, in the units that `fit` received.
+
+        Args:
+            indices: Indices into the space that was given to `fit`.
+        """

@@ -31,15 +31,28 @@ class _Default(Enum):
 
 @dataclass(frozen=True)
 class Conditional:
-    """A parameter's values, which only count `when` an expression or a callable is true.
+    """The values of a parameter that matters only under a condition.
 
-    {"VECTORISE": [False, True], "WIDTH": Conditional([2, 4], when="VECTORISE", otherwise=1)}
+    While the condition is false, the parameter is inactive and has a single value, so that
+    equivalent configurations are not measured twice.
+
+    Args:
+        values: The values that the parameter takes while it is active.
+        when: The condition, as an expression or a function of other parameters.
+        otherwise: The value while it is inactive, which need not be among `values`. The default is
+            the first of them.
+
+    Examples:
+        >>> from tunefork import Conditional, Space
+        >>> width = Conditional([2, 4], when="VECTORISE", otherwise=1)
+        >>> space = Space({"VECTORISE": [False, True], "WIDTH": width})
+        >>> [(config["VECTORISE"], config["WIDTH"]) for config in space]
+        [(False, 1), (True, 2), (True, 4)]
     """
 
     values: Iterable[Any]
     when: Dependent
     otherwise: Any = _Default.FIRST_VALUE
-    """The value while the parameter is inactive. It need not be among `values`."""
 
 
 @dataclass(frozen=True)

@@ -21,15 +21,21 @@ MAX_ITEMS = 20
 
 @dataclass(frozen=True, init=False, repr=False)
 class Permutation(Sequence[tuple[Value, ...]]):
-    """Every order of some items, as a parameter's values. Each is a tuple, made when it is needed.
+    """The values of a parameter that is an ordering of some items, such as a loop order.
 
-    >>> orders = Permutation(["i", "j", "k"])
-    >>> len(orders), orders[1]
-    (6, ('i', 'k', 'j'))
+    Each value is a tuple. The values are generated on demand, and never all held in memory.
+
+    Args:
+        items: The distinct numbers or strings to order.
+
+    Examples:
+        >>> from tunefork import Permutation
+        >>> orders = Permutation(["i", "j", "k"])
+        >>> len(orders), orders[1]
+        (6, ('i', 'k', 'j'))
     """
 
     items: tuple[Value, ...]
-    """Stored files use this name."""
 
     def __init__(self, items: Iterable[Any]) -> None:
         if not isinstance(items, Iterable):

@@ -20,14 +20,16 @@ _SEARCH_UPDATES = 3
 
 
 class Energy(Observer):
-    """Reports `power_w`, the GPU's power while a configuration runs, and `energy_j` per launch.
+    """An observer that measures the energy use of an NVIDIA GPU. It needs the `energy` extra.
 
-    The counter is updated about ten times a second. The search reads it for three updates, and
-    the finalists are read for `final_seconds`, twice.
+    It reports the metrics `power_w`, the GPU's power while a configuration runs, and `energy_j`,
+    the energy of one launch. The GPU updates its counter about ten times a second, and a reading
+    during the search lasts for three updates.
 
     Args:
-        gpu: A UUID, as `nvidia-smi -L` shows it. Only a `Function` on a machine with several GPUs
-            needs it; a kernel's GPU is found by its PCI address.
+        final_seconds: The duration of each of the two readings that a finalist gets.
+        gpu: The GPU's UUID, as `nvidia-smi -L` shows it. Only a `Function` on a machine with
+            several GPUs needs it, since a kernel's GPU is found by its PCI address.
     """
 
     def __init__(self, *, final_seconds: float = 1.0, gpu: str | None = None) -> None:

@@ -16,17 +16,31 @@ from tunefork.tuner.workers.user_code import UserCode
 
 
 class Observer:
-    """Takes readings around a configuration's launches. Subclass it, and override `stop`.
+    """The base class for taking readings, such as energy, while a configuration runs.
 
-    A copy is sent to the worker process, where `open`, `start` and `stop` are called. Once a
-    configuration has been verified and timed, it is launched repeatedly between `start` and
-    `stop`. An exception in any method ends the run.
+    Subclass it, override `stop`, and pass an instance in `tune(observers=[...])`. A copy is sent to
+    the worker process, where `open`, `start` and `stop` are called. Once a configuration has been
+    verified and timed, it is launched repeatedly between `start` and `stop`. An exception in any
+    method ends the run.
+
+    Attributes:
+        seconds: The minimum duration of a reading during the search.
+        final_seconds: The minimum duration of a reading when the finalists are re-timed. Raise it
+            if longer readings are more precise.
+
+    Examples:
+        >>> from tunefork import Observer
+        >>> class Jitter(Observer):
+        ...     seconds = 0.05
+        ...
+        ...     def stop(self, times_ms):
+        ...         return {"jitter_ms": max(times_ms) - min(times_ms)}
+        >>> Jitter().stop([1.0, 1.5])
+        {'jitter_ms': 0.5}
     """
 
     seconds: float = 0.0
-    """During the search, keep launching for at least this long."""
     final_seconds: float = 0.0
-    """The same for the finalists, for a reading that is more precise when it is longer."""
 
     def check(self, device: Device) -> None:
         """Raise if this device cannot be observed. It is called before anything is compiled."""
@@ -38,7 +52,11 @@ class Observer:
         """Begin a reading. The device is idle."""
 
     def stop(self, times_ms: Sequence[float]) -> Mapping[str, float]:
-        """Return metrics by name. `times_ms` has the time of each launch since `start`."""
+        """End the reading, and return its metrics by name.
+
+        Args:
+            times_ms: The time of each launch since `start`, in milliseconds.
+        """
         raise NotImplementedError("an Observer must override stop")
 
 

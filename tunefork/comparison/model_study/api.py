@@ -50,19 +50,22 @@ def study_models(
     jobs: Jobs = None,
     progress: bool = False,
 ) -> ModelStudy:
-    """Train each model on random samples of each size, and test it on the rest of each target.
+    """Measure how the accuracy of models depends on the number of training samples.
+
+    Each model is trained on random samples of each size, and tested on the rest of each target.
 
     Args:
         targets: Recordings, problems or functions, as for `compare`.
-        models: Names such as `"mlp:hidden=10|20"`, objects or scikit-learn regressors: one, a
-            list, or a dict by label.
-        sizes: The numbers of configurations to train on, each at least 10; or fractions of each
+        models: Names such as `"mlp:hidden=10|20"`, `Model` objects or scikit-learn regressors. Give
+            one, a list, or a dict by label.
+        sizes: The numbers of configurations to train on, each at least 10, or fractions of each
             target's space, such as 0.05.
-        repeats: Random samples of each size, for each target.
-        seed: With the target's content and the repeat, it determines each sample.
-        top: How many of the best predictions count towards `best_of_top`.
-        jobs: Worker processes, one for each core by default; or `"ray"` for a Ray cluster.
-        progress: Show a progress bar.
+        repeats: The number of random samples of each size, for each target.
+        seed: The seed from which, with the target's content and the repeat, each sample is drawn.
+        top: The number of best predictions that count towards `best_of_top`.
+        jobs: The number of worker processes, or `"ray"` for a Ray cluster. The default is one for
+            each core.
+        progress: Whether to show a progress bar.
 
     Returns:
         Each model's accuracy by training size. A model that failed is listed in `failures`.
@@ -93,7 +96,11 @@ def study_models(
 
 
 class ModelStudy:
-    """The result of `study_models`. Printing it shows the tables; `failures` has each error."""
+    """The accuracy of several models, as `study_models` returns it. Printing it shows the tables.
+
+    Attributes:
+        failures: The error of each model that failed, by label.
+    """
 
     def __init__(self, data: StudyData, failures: Mapping[str, str]) -> None:
         self.failures = failures
@@ -101,10 +108,11 @@ class ModelStudy:
 
     @property
     def targets(self) -> list[str]:
+        """The names of the targets."""
         return [target.name for target in self._data.targets]
 
     def summary(self, target: str | None = None) -> dict[str, dict[float, ModelAccuracy]]:
-        """By model and training size, on one target or as a mean over all."""
+        """Return the accuracy by model and training size, on one target or as a mean over all."""
         if target is not None and target not in self.targets:
             raise InputError(unknown("target", target, self.targets))
         return self._data.summary(None if target is None else self.targets.index(target))
@@ -118,7 +126,10 @@ class ModelStudy:
         log_x: bool = False,
         log_y: bool = False,
     ) -> Figure:
-        """The figure `"models"`, `"models_by_target"` or `"predictions"`; see `Comparison.plot`."""
+        """Return the figure `"models"`, `"models_by_target"` or `"predictions"`.
+
+        The other arguments are those of `Comparison.plot`.
+        """
         from tunefork.comparison.model_study import figures  # matplotlib is slow to import
 
         return figures.plot(kind, self._data, Layout(width, bands, log_x, log_y))

@@ -15,14 +15,18 @@ from tunefork.tuner.results.recording import Recording
 
 @dataclass(frozen=True)
 class ModelAccuracy:
-    """A model's accuracy on the configurations that it was not trained on."""
+    """A model's accuracy on the configurations that it was not trained on.
+
+    Attributes:
+        relative_error: The median of `abs(predicted - measured) / abs(measured)`.
+        rank_correlation: Spearman's correlation of the predicted and the measured costs. It is 0
+            for a model that predicts the same cost everywhere.
+        best_of_top: The fraction of the optimum that the best of the `top` predictions reaches.
+    """
 
     relative_error: Estimate
-    """The median of |predicted - measured| / |measured|."""
     rank_correlation: Estimate
-    """Spearman's; 0 for a model that predicts one cost for all."""
     best_of_top: Estimate
-    """The fraction of the optimum that the best of its `top` predictions reaches."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,24 +23,31 @@ Measure = Callable[[Scorer, Sequence[Run]], Floats]
 
 @dataclass(frozen=True)
 class Summary:
-    """One searcher's results on one target, or as a mean over all of them."""
+    """One searcher's statistics, as `Comparison.summary` returns them.
+
+    Attributes:
+        fraction: The fraction of the optimum at each checkpoint: the optimum's cost divided by the
+            best cost found so far.
+        reached: The fraction of the runs that came within 5% of the optimum.
+        evaluations_to_reach: The median number of evaluations needed to come within 5%. It is None
+            if fewer than half of the runs did.
+        score: A mean over evaluations, which is 0 for random search and 1 for finding the optimum
+            at once.
+        score_in_time: The same score, as a mean over simulated time.
+        rank: The searcher's rank by score, where 1 is the best.
+        overhead: The searcher's own seconds for each evaluation, as the median over the runs. It is
+            None if that was not recorded.
+        methodology: The score of Willemsen et al., if the comparison follows their methodology.
+    """
 
     fraction: dict[float, Estimate]
-    """The optimum's cost over the best found, at each checkpoint."""
     reached: float
-    """The share of runs that came within 5% of the optimum."""
     evaluations_to_reach: float | None
-    """The median number of evaluations to come within 5%; None if under half of the runs did."""
     score: Estimate
-    """0 for random search and 1 for finding the optimum at once, as a mean over evaluations."""
     score_in_time: Estimate
-    """Likewise, as a mean over simulated time."""
     rank: float
-    """Its rank by score, 1 being the best."""
     overhead: float | None = None
-    """The searcher's own seconds for each evaluation: the median over the runs, if recorded."""
     methodology: Estimate | None = None
-    """The score of Willemsen et al., in a comparison that follows their methodology."""
 
 
 class Analysis:

@@ -48,12 +48,12 @@ class T1Summary:
 class T1File:
     """A problem file in T1, the JSON format that KTT and Kernel Tuner read.
 
-        file = tunefork.T1File("problem.json")
-        result = tunefork.tune(file.problem, **file.settings())
+    Tune it with `tune(file.problem, **file.settings())`. Each part is read when it is first used,
+    so `space` needs neither the kernel nor a device. An unsupported field is an error if ignoring
+    it would change what is measured, and otherwise a warning.
 
-    Each part is read when it is first used, so `space` needs neither the kernel nor a device.
-    A field that cannot be honoured is an error if that would change what is measured, and
-    otherwise a warning.
+    Args:
+        path: The path of the JSON file.
     """
 
     def __init__(self, path: str | PathLike[str]) -> None:
@@ -74,13 +74,13 @@ class T1File:
 
     @cached_property
     def space(self) -> Space:
-        """The valid configurations."""
+        """The space that the file's parameters and conditions define."""
         with error_context(self._path):
             return read_space(self._configuration_space)
 
     @cached_property
     def problem(self) -> Problem:
-        """The kernel with its space, its filled arguments and their references."""
+        """The file as a `Problem`, with its arguments filled and its expected outputs loaded."""
         _ = self.space  # its errors name the file already
         with error_context(self._path):
             _require_supported(self._kernel)
@@ -88,10 +88,12 @@ class T1File:
             return replace(bare, arguments=self._arguments().make())
 
     def settings(self, **overrides: Any) -> dict[str, Any]:
-        """The file's searcher, budget and device, as keyword arguments for `tune`.
+        """Return the file's searcher, budget and device as keyword arguments for `tune`.
 
-        `overrides` are further arguments for `tune`, and apply unless they are None. Any one of
-        `budget`, `fraction` and `seconds` replaces the file's whole budget.
+        Args:
+            **overrides: Further arguments for `tune`, which replace the file's unless they are
+                None. Any one of `budget`, `fraction` and `seconds` replaces the file's whole
+                budget.
         """
         settings = {name: value for name, value in overrides.items() if value is not None}
         with error_context(self._path):
@@ -113,7 +115,7 @@ class T1File:
 
     @cached_property
     def output(self) -> Path | None:
-        """The path of OutputFile, relative to the working directory, or None."""
+        """The file's `OutputFile` as a path relative to the working directory, or None."""
         return read_output_path(self._general)
 
     @cached_property

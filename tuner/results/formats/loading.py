@@ -43,11 +43,18 @@ def load(
 ) -> Result:
     """Read a file of measurements as a `Result`, which `tune` can replay.
 
-    It may be a saved result, a journal, T4, CSV, or the results of Kernel Tuner, KTT, CLTune or
-    CLBlast, gzipped or not. If it holds several problems, `name` picks one, by default the last.
+    Args:
+        path: A saved result, a journal, a T4 or CSV file, or the results of Kernel Tuner, KTT,
+            CLTune or CLBlast. It may be gzipped.
+        name: The problem to read, if the file holds several. The default is the last one.
+        parameters: The columns that are parameters, for a CSV file or Kernel Tuner's list of
+            results; the other numeric columns are then metrics. By default this is inferred.
 
-    A CSV file and Kernel Tuner's list of results do not say which columns are parameters, so that
-    is inferred unless `parameters` names them. The other numbers are then metrics.
+    Examples:
+        >>> from tunefork import Function, Space, load, tune
+        >>> tune(Function(lambda x: x, Space({"x": [3, 1, 2]}))).save("result.json")
+        >>> load("result.json").best.config
+        {'x': 1}
     """
     results = load_all(path, parameters)
     by_name = {result.name: result for result in results}
