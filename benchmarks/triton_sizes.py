@@ -95,7 +95,7 @@ def one(seconds: float, seed: int, save: Path | None = None) -> None:
 
 
 @app.command()
-def cold(seconds: float = 34, seed: int = 0, save: Path | None = None) -> None:
+def cold(seconds: float = 32, seed: int = 0, save: Path | None = None) -> None:
     """`seconds` is for the search. The time printed is that of the whole call to `tune`."""
     saving = ["--save", save] if save else []
     in_cold_process("benchmarks.triton_sizes", "one", seconds, seed, *saving)

@@ -90,6 +90,13 @@ def test_a_workload_replaces_an_earlier_winner_even_if_that_was_faster():
     assert len(tunefork.triton.results(kernel)) == 2
 
 
+def test_the_fastest_of_a_near_tie_wins_in_a_space():
+    script = Script(lambda a: 1 + (a["BLOCK"] != 32) / 200)
+    space = Space({"BLOCK": [16, 32, 64]})
+    kernel = autotune(space=space, key=["n"], isolate=False, **script.hooks())(double)
+    assert [r.best.config["BLOCK"] for r in tuned(kernel, 16, 32).values()] == [32, 32]
+
+
 def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measurement():
     def crash(arguments, exception):
         if (arguments["BLOCK"], arguments["n"]) == (16, 32):
@@ -265,21 +272,11 @@ def test_an_exported_table_serves_plain_triton(tmp_path):
 @on_a_gpu
 def test_sizes_share_builds_and_one_over_the_devices_limits_is_not_served(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
-
-    @triton.jit
-    def square(x, y, n, SIDE: tl.constexpr):
-        places = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
-        tile = tl.load(x + places, places < n, 0.0)
-        tl.store(y + places, tl.dot(tile, tile), places < 0)
-
-    def launch(n):
-        kernel[(1,)](values(n, torch.float16), values(n), n)
-
-    sides = [triton.Config({"SIDE": side}, num_warps=w) for side in (16, 32) for w in (1, 2, 4)]
-    kernel = autotune(sides, ["n"])(square)
-    results = tuned(kernel, 16, 64, 256, function=launch)
-    assert all(len(result.ranking) == 6 for result in results.values())
-    assert len(list(tmp_path.rglob("square.cubin"))) == 6
-    monkeypatch.setattr("tunefork.triton.building.max_shared_mem", lambda device: 0)
-    with pytest.raises(TuningError, match="bytes of shared memory"):
-        launch(17)  # which is no multiple of 16, so it needs new builds
+    kernel = autotune(blocks(16, 32, 64, 128, 256), ["n"])(triton.jit(double.fn))
+    assert all(len(result.ranking) == 5 for result in tuned(kernel, 16, 64, 256).values())
+    assert len(list(tmp_path.rglob("double.cubin"))) == 5
+    doubled(kernel, 32)
+    assert len(kernel.results) == 3
+    monkeypatch.setattr("tunefork.triton.building.max_shared_mem", lambda device: -1)
+    doubled(kernel, 17)  # no multiple of 16, so it needs new builds, of which none seems to fit
+    assert len(kernel.results) == 4

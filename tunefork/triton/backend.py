@@ -34,7 +34,6 @@ SETTINGS = timing.MeasureSettings(
 )
 _WARM_SECONDS = 0.025
 _ROUNDS = 3, 41
-_RETIMING_SECONDS_PER_FINALIST = 0.012
 
 _SEARCH_VOTERS = 16
 """A search votes early: its later proposals favour fast configurations, right or wrong."""
@@ -54,6 +53,7 @@ class TritonBackend(Backend):
 
     device_count = 1
     can_rescore = True
+    _seconds_per_finalist = 0.012
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class TritonBackend(Backend):
         while remaining:
             try:
                 self._warm_up(current := remaining[0])
-                seconds = _RETIMING_SECONDS_PER_FINALIST * len(remaining)
+                seconds = self._seconds_per_finalist * len(remaining)
                 samples = timing.sample_in_rounds(sample, remaining, _ROUNDS, seconds)
                 return [_summarise(each, times) for each, times in samples.items()] + failed
             except Failure as failure:

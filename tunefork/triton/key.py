@@ -61,7 +61,7 @@ class Key:
         self.unsafe: set[Any] = vars(tuner).setdefault("_tunefork_unsafe", set())
         """The configurations that were wrong, hung or crashed at any key of the kernel."""
 
-    def describe(self) -> Result:
+    def describe(self, first_tie_wins: bool = True) -> Result:
         store = self.store
         arguments = f"{describe_config(store.size)}, " * bool(store.size) + store.precision
         details = {"precision": store.precision, "driver": store.conditions["driver"]}
@@ -71,7 +71,7 @@ class Key:
             [],
             self.device.name,
             verified=self.options.reference is not None,
-            details=details | FIRST_TIE_WINS,
+            details=details | FIRST_TIE_WINS if first_tie_wins else details,
             size=store.size,
             objective=TIME,
         )

@@ -157,6 +157,8 @@ class _SharedBySizes:
 class _SizeBackend(TritonBackend):
     """Measures one size, whose tensors may be released and made again."""
 
+    _seconds_per_finalist = 0.024  # no application is waiting for this launch
+
     def __init__(
         self,
         shared: _SharedBySizes,
@@ -167,7 +169,8 @@ class _SizeBackend(TritonBackend):
     ) -> None:
         self._shared, self.size, self.key = shared, size, key
         super().__init__(
-            key.describe(),
+            # A search has no order of its own that would make the first of a tie repeatable.
+            key.describe(first_tie_wins=options.space is None),
             key.store.conditions,
             lambda: shared.planner(self),
             key.configs,
