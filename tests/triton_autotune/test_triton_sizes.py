@@ -227,14 +227,15 @@ def test_another_dtype_or_flag_is_no_neighbouring_size():
     assert table(n=9, NEGATE=False, dtype="float16")["BLOCK"] == 32
 
 
-def test_a_search_starts_with_what_other_keys_have_built():
+def test_a_timed_search_starts_with_what_other_keys_have_built():
     space = Space({"BLOCK": [32, 64, 128], "num_stages": range(1, 400)})
-    kernel = autotune(space=space, key=["n"], searcher="random", budget=16, isolate=False)(double)
+    limits = {"budget": 5, "seconds": 1000}
+    kernel = autotune(space=space, key=["n"], searcher="random", isolate=False, **limits)(double)
     doubled(kernel, 16)
     doubled(kernel, 32)
     first, second = kernel.results.values()
     assert second.measurements[0].config == first.best.config
-    assert all(m.config in [r.config for r in first.ranking] for m in second.measurements[:4])
+    assert all(m.config in [r.config for r in first.ranking] for m in second.measurements)
 
 
 PLAIN = """

@@ -15,7 +15,7 @@ from tunefork.database import storage
 from tunefork.database.entry import TRITON, Entry
 from tunefork.database.keys import stored_name
 from tunefork.database.ranking import ranked_for, runners_up_of
-from tunefork.dispatch.rule import is_number
+from tunefork.dispatch.rule import distance, is_number
 from tunefork.triton.call import LaunchPlanner, innermost
 from tunefork.triton.configs import Configs, number_or_text
 from tunefork.triton.options import Options
@@ -23,6 +23,7 @@ from tunefork.triton.source import code_digest, heuristic_digest, source_digest
 from tunefork.tuner.callables import identify
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import TuningError
+from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.results.formats.loading import load
 from tunefork.tuner.results.journal import Journal, JournalFile
 from tunefork.tuner.results.measurement import Measurement, Status
@@ -135,6 +136,16 @@ class Store:
                 return [i for i in self._configs.space.indices(configs).tolist() if i >= 0]
         return []
 
+    def other_keys(self) -> list[Entry]:
+        """The winners of the kernel's other keys, the nearest first."""
+        tuned = list(filter(self._is_from_here, self._in_process.values()))
+        entries = {
+            (describe_config(e.size), e.workload, e.space): e
+            for e in [*([] if self._fresh else self._entries()), *tuned]
+            if (e.size, e.workload) != (self.size, self._workload)
+        }
+        return sorted(entries.values(), key=lambda e: distance(self.size, e.size, self.size))
+
     def related(self) -> list[Entry]:
         """The winners of keys that differ from this one only in size, under the same checks.
 
@@ -144,7 +155,7 @@ class Store:
             return []
         return [
             entry
-            for entry in self._other_keys()
+            for entry in self.other_keys()
             if entry.workload == self._workload
             and entry.space.startswith(self._candidates)
             and _flags(entry.size) == _flags(self.size)
@@ -153,9 +164,8 @@ class Store:
     def is_from_workload(self, entry: Entry) -> bool:
         return entry.space == self._space_of_workload
 
-    def ranked(self, entries: Sequence[Entry] | None = None) -> list[int]:
-        """The indices of what did well at these keys, by default at all, by the dispatch rule."""
-        entries = self._other_keys() if entries is None else entries
+    def ranked(self, entries: Sequence[Entry]) -> list[int]:
+        """The indices of what did well at these keys, in the order of the dispatch rule."""
         configs = [entry.parameters for entry, _ in ranked_for(self.size, entries)]
         indices = dict.fromkeys(self._configs.space.indices(configs).tolist())
         return [index for index in indices if index >= 0]
@@ -219,11 +229,6 @@ class Store:
     def _is_from_here(self, entry: Entry) -> bool:
         here = self._source, self._device.name, TRITON, self._device.driver
         return (entry.source, entry.device, entry.platform, entry.driver) == here
-
-    def _other_keys(self) -> list[Entry]:
-        tuned = list(filter(self._is_from_here, self._in_process.values()))
-        entries = tuned + ([] if self._fresh else self._entries())
-        return [e for e in entries if (e.size, e.workload) != (self.size, self._workload)]
 
     def _entries_of_key(self) -> list[Entry]:
         """One for each list or search that this key was tuned with."""

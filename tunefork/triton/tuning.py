@@ -30,8 +30,9 @@ _FINALISTS = 8
 _NEAREST_KEYS = 3
 _MOST_CHECKED = 8
 """If so many of the tuned keys' best fail at a new key, it is tuned."""
-_TRANSFERRED_SHARE, _MOST_TRANSFERRED = 1 / 4, 32
-"""Of a search's budget, for what did well at other keys. Those are usually built already."""
+_BUILT_FIRST = 32
+"""What did well at other keys is built already, so it takes almost none of a search's `seconds`.
+Of a budget that counts configurations, it takes more than it is worth."""
 
 
 class Intercepted(BaseException):
@@ -144,10 +145,11 @@ class _KeyTuner:
         options, space = self._options, self._key.configs.space
         searcher, initial = options.searcher, []
         budget = Budget(space.size if options.exhaustive else options.budget, None, options.seconds)
-        planned = Strategy(searcher).planned(budget, space.size)
-        if options.seconds or planned < space.size:
-            count = min(max(_NEAREST_KEYS, int(_TRANSFERRED_SHARE * planned)), _MOST_TRANSFERRED)
-            initial = [space[index] for index in self._store.ranked()[:count]]
+        if options.seconds or Strategy(searcher).planned(budget, space.size) < space.size:
+            others = self._store.other_keys()
+            winners = [entry.parameters for entry in others if entry.parameters in space]
+            built = self._store.ranked(others)[:_BUILT_FIRST] if options.seconds else []
+            initial = [*winners[:_NEAREST_KEYS], *map(space.__getitem__, built)]
             size = self._store.size
             earlier = [result for result in self._key.results.values() if result.ranking]
             earlier.sort(key=lambda result: distance(size, result.size, size))
