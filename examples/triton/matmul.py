@@ -34,8 +34,8 @@ SPACE = Space(
 )
 @triton.jit(do_not_specialize=["M", "group"])  # so that one build serves all their values
 def matmul_kernel(
-    a, b, c, M, N, K, group,
-    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, WHOLE_TILES: tl.constexpr = False,
+    a, b, c, M, N: tl.constexpr, K: tl.constexpr, group,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
 ):  # fmt: skip
     # Programs go down `group` rows of tiles before moving right, so they share more of `b` in L2.
     per_band = group * tl.cdiv(N, BN)
@@ -44,14 +44,18 @@ def matmul_kernel(
     rows = (band * group + place % height) * BM + tl.arange(0, BM)
     columns = (place // height) * BN + tl.arange(0, BN)
 
+    inner = tl.arange(0, BK)
+    # Rows past the end wrap around, which costs less than a mask. Their results are not stored.
+    a += (rows % M)[:, None] * K + inner[None, :]
+    b += inner[:, None] * N + columns[None, :]
+    whole_tiles: tl.constexpr = N % BN == 0 and K % BK == 0  # then the masks compile to nothing
     total = tl.zeros((BM, BN), tl.float32)
     for start in range(0, K, BK):
-        inner = start + tl.arange(0, BK)
-        in_a = (rows[:, None] < M) & ((inner[None, :] < K) | WHOLE_TILES)
-        in_b = ((inner[:, None] < K) & (columns[None, :] < N)) | WHOLE_TILES
-        left = tl.load(a + rows[:, None] * K + inner[None, :], in_a, 0.0)
-        right = tl.load(b + inner[:, None] * N + columns[None, :], in_b, 0.0)
-        total = tl.dot(left, right, total)
+        in_a = (inner[None, :] < K - start) | whole_tiles
+        in_b = ((inner[:, None] < K - start) & (columns[None, :] < N)) | whole_tiles
+        total = tl.dot(tl.load(a, in_a, 0.0), tl.load(b, in_b, 0.0), total)
+        a += BK
+        b += BK * N
     in_c = (rows[:, None] < M) & (columns[None, :] < N)
     tl.store(c + rows[:, None] * N + columns[None, :], total.to(c.dtype.element_ty), in_c)
 
@@ -64,8 +68,7 @@ def matmul(a, b, kernel=matmul_kernel, **config):
     def grid(meta):
         return (triton.cdiv(M, meta["BM"]) * triton.cdiv(N, meta["BN"]),)
 
-    # If every tile divides N and K, their masks compile to nothing.
-    kernel[grid](a, b, c, M, N, K, WHOLE_TILES=N % 256 == K % 256 == 0, **config)
+    kernel[grid](a, b, c, M, N, K, **config)
     return c
 
 

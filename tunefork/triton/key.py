@@ -91,8 +91,8 @@ class Key:
         """
         tuner, configs = self.tuner, self.configs
         config = configs.find(result.best.config) if result.ranking else configs[0]
-        if earlier := self.results.get(self.values):
-            RESULTS.pop(earlier.name, None)
+        if (earlier := self.results.get(self.values)) and RESULTS.get(earlier.name) is earlier:
+            del RESULTS[earlier.name]
         # Keys that differ only in some tensor's dtype have the same name.
         names = chain([result.name], (f"{result.name} {number}" for number in count(2)))
         result = replace(result, name=next(name for name in names if name not in RESULTS))
