@@ -88,6 +88,8 @@ def place(
             raise _not_a_target(target)
         if isinstance(target, Result | Function):
             _require_usable_settings(name, target, device, settings)
+        elif isinstance(target, BackendTarget) and device is not None:
+            raise InputError(f"{name} chooses its own device, so leave device out")
     languages = {target.language for target in targets.values() if isinstance(target, Problem)}
     found = {each: group_identical(find_handles(device, each)) for each in sorted(languages)}
     placements = []

@@ -90,6 +90,19 @@ def test_a_workload_replaces_an_earlier_winner_even_if_that_was_faster():
     assert len(tunefork.triton.results(kernel)) == 2
 
 
+def test_an_interrupted_workload_stores_nothing_and_resumes_from_its_journal(tmp_path):
+    def interrupt(measurement):
+        if len(script.measured) == 7:
+            raise KeyboardInterrupt
+
+    kernel, script = scripted()
+    tuned(kernel, 16, 64, journal=tmp_path / "journal", callback=interrupt)
+    assert not kernel.cache
+    tuned(kernel, 16, 64, journal=tmp_path / "journal", callback=(new := []).append)
+    assert len(new) == 3
+    assert [config.kwargs["BLOCK"] for config in kernel.cache.values()] == [4, 16]
+
+
 def test_the_fastest_of_a_near_tie_wins_in_a_space():
     script = Script(lambda a: 1 + (a["BLOCK"] != 32) / 200)
     space = Space({"BLOCK": [16, 32, 64]})
@@ -154,6 +167,9 @@ def test_a_bad_workload_is_refused_with_its_cause():
     ]:
         with pytest.raises(TuningError, match=message):
             tunefork.tune(workload(*arguments))
+    for settings, message in ({"device": 0}, "its own device"), ({"runs": 3}, "do not apply"):
+        with pytest.raises(TuningError, match=message):
+            tuned(kernel, 16, 32, **settings)
     assert block_at(kernel, 32) == 8
     with pytest.raises(TuningError, match="dispatch must be"):
         install(dispatch="yes")

@@ -24,7 +24,7 @@ from tunefork.triton.tuning import Intercepted
 from tunefork.triton.workers import WORKER_CACHE, Workers
 from tunefork.tuner.errors import InputError, TuningError, describe_exception
 from tunefork.tuner.expressions.formula import describe_config
-from tunefork.tuner.measure.timing import MeasureSettings
+from tunefork.tuner.measure.timing import MeasureSettings, Timing
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.space.space import Space
@@ -209,8 +209,8 @@ class _SizeTarget(BackendTarget):
         return configs_for(tuner, self._shared.intercept(self._size)[1]).space
 
     def open_backend(self, settings: MeasureSettings) -> TritonBackend:
-        if settings.observers or settings.runs:
-            raise InputError("observers and runs do not work with a Triton kernel")
+        if settings.observers or settings.runs or settings.timing.precision != Timing().precision:
+            raise InputError("observers, runs and timing do not apply to a Triton kernel")
         self._backend = self._shared.open(self._size, settings)
         return self._backend
 
