@@ -81,5 +81,7 @@ if __name__ == "__main__":
 
     sizes = [{"M": n // 8}, {"M": n // 4}, {"M": n}]
     print(tune(workload(matmul_kernel, multiply, sizes), budget=300 if ON_GPU else 6).dispatch())
+    for result in matmul_kernel.results.values():
+        print(result)
     multiply(n // 3)  # a new size is served from the tuned ones, after a check
     print(matmul_kernel.best_config)
