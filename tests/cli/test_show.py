@@ -63,6 +63,12 @@ def test_a_rejected_configuration_is_no_improvement(show):
     assert explanation["spread"]["within"] == {"5%": 1, "25%": 1, "100%": 3}
 
 
+def test_a_row_of_the_ranking_says_when_it_is_not_a_whole_configuration(show, tmp_path):
+    (tmp_path / "sweep.csv").write_text("A,B,time_ms\n1,1,1\n1,2,2\n2,2,3\n")
+    lines = [" ".join(line.split()) for line in show(tmp_path / "sweep.csv").out.splitlines()]
+    assert {"1 1 A=1 B=1", "2 2 row 1 with B=2", "3 3 A=2 B=2"} <= set(lines)
+
+
 def test_a_run_is_explained(show):
     text = show(FIXTURE, "--top", "2").out
     for part in ("#define WGS 64", "spread of times", "parameters matter", "search's path", "2.25"):

@@ -233,11 +233,12 @@ def _print_table(
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for title, *_ in columns:
         table.add_column(title, justify="right", no_wrap=True)
-    table.add_column("configuration (later rows: differences from the first)", overflow="fold")
+    table.add_column("configuration", overflow="fold")
     first = shown[0]
     for row, m in enumerate(shown, start=1):
         changed = {n: v for n, v in m.config.items() if m is first or v != first.config[n]}
-        table.add_row(*(column[row] for column in columns), describe_config(changed))
+        partial = "row 1 with " if len(changed) < len(m.config) else ""
+        table.add_row(*(column[row] for column in columns), partial + describe_config(changed))
     results.print()
     results.print(table)
 

@@ -126,9 +126,13 @@ def _print_explanation(result: Result, explanation: Explanation) -> None:
         return
     unit = "ms" if result.objective == TIME else "cost"
     if result.objectives:
-        results.print(f"\nThe rest is about {result.objective} alone.", style="dim")
+        results.print(f"\nThe statistics below are for {result.objective} alone.", style="dim")
     if result.finalists:
-        results.print("\nThe rest uses the search's timings, not the re-timings.", style="dim")
+        results.print(
+            "\nThe statistics below use the times from the search. The winner was timed again "
+            "afterwards, so its time above may differ from the best one here.",
+            style="dim",
+        )
     _print_spread(explanation.spread, unit)
     _print_parameters(explanation.parameters, explanation.spread.best, unit)
     order = "The search's path" if result.searcher else "Improvements in the file's order"
@@ -165,8 +169,9 @@ def _print_parameters(influences: list[Influence], best: float, unit: str) -> No
         )
     results.print(table)
     results.print(
-        "explains: share of the rank variance due to it alone (? with too few measurements)\n"
-        "best otherwise: the best that was measured with any value but the winner's",
+        "explains: its average effect, as a share of the variance in rank (? if too few)\n"
+        "best otherwise: the best that was measured with any value but the winner's\n"
+        "A parameter that matters only with certain values of the others can explain 0%.",
         style="dim",
     )
 

@@ -16,7 +16,7 @@ from tunefork.tuner.results.measurement import Measurement, Status
 _RTOL_BY_BYTES = {2: 1e-2, 4: 1e-4, 8: 1e-10}
 _TYPICAL_SAMPLE = 1 << 16
 
-UNWRITTEN = "never written, or computed from what the output held"
+UNWRITTEN = "never written"
 INPUT_CHANGED = "is an input, but the kernel changed it"
 MISMATCH = "differ from the expected"
 
@@ -142,8 +142,8 @@ def likely_cause(measurements: Sequence[Measurement]) -> str | None:
         TYPE_CLASH: "an argument's dtype is not the type that the kernel declares; convert it "
         "with astype or, to have its bytes read as that type, pass a view",
         INPUT_CHANGED: "an array that the kernel writes must be wrapped in Output or InOut",
-        UNWRITTEN: "an Output that the kernel reads, or writes only in part, should be an InOut; "
-        "or the global size is too small",
+        UNWRITTEN: "the indexing may be wrong or the global size too small; an Output that the "
+        "kernel reads, or writes only in part, should be an InOut",
         "is nan instead": "an Output starts as NaN, so one that the kernel reads should be an "
         "InOut; or the reference is at fault",
         MISMATCH: "the reference or the expected values may be at fault, or the tolerance "
@@ -213,8 +213,8 @@ def _tallies(array: Array) -> dict[str, _Tally]:
 
 def _unwritten(tally: _Tally) -> str:
     return (
-        f"{tally.share} were {UNWRITTEN}, first at {tally.place} (if the kernel skips or masks "
-        "them on purpose, pass an InOut, which keeps its initial values, in place of the Output)"
+        f"{tally.share} were {UNWRITTEN}, first at {tally.place}; check the indexing and sizes "
+        "(if the kernel reads or masks them on purpose, pass an InOut)"
     )
 
 
