@@ -23,7 +23,7 @@ _BAR_WIDTH = 30
 results = Console(markup=False, emoji=False, highlight=False)
 messages = standard_error()
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 ParameterNames = Annotated[
     str | None,
     typer.Option(

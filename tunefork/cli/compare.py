@@ -47,7 +47,7 @@ def compare(
         list[str] | None,
         typer.Argument(
             help="Recordings, folders to search, or built-in kernels to measure in full first. "
-            "By default, the recordings that ship."
+            "By default, the recordings that come with tunefork."
         ),
     ] = None,
     searcher: Annotated[
@@ -56,28 +56,47 @@ def compare(
             "--searcher",
             "--searchers",
             "-s",
-            help="Such as pso, pso:swarm_size=16, the sweep 'pso:swarm_size=8|16', random+mlp, "
+            help="A searcher: pso, pso:swarm_size=16, the sweep 'pso:swarm_size=8|16', "
+            "random+mlp, "
             "my.py:MySearcher or Label=pso. Repeat it, or use commas.",
         ),
     ] = None,
-    budget: Annotated[int | None, option("Runs", "Evaluations in a run; 100 by default.")] = None,
+    budget: Annotated[
+        int | None, option("Runs", "The number of evaluations in each run; 100 by default.")
+    ] = None,
     fraction: Annotated[
-        float | None, option("Runs", "The budget as a share of each space.")
+        float | None, option("Runs", "The budget as a fraction of each space.")
     ] = None,
     seconds: Annotated[float | None, option("Runs", "The budget in simulated seconds.")] = None,
     methodology: Annotated[
         bool,
-        option("Runs", "The time budgets and the score of Willemsen et al.", "--methodology"),
+        option("Runs", "Use the time budgets and the score of Willemsen et al.", "--methodology"),
     ] = False,
-    cutoff: Annotated[float, option("Runs", "The methodology's cut-off.")] = 0.95,
-    repeats: Annotated[int, option("Runs", "Runs of each searcher on each target.")] = 20,
-    seed: Annotated[int, option("Runs", "What each run's seed is derived from.")] = 0,
-    batch: Annotated[int, option("Runs", "Proposals in flight; more with --compilers.")] = 1,
-    compilers: Annotated[int | None, option("Runs", "Simulate so many parallel builds.")] = None,
-    overhead: Annotated[bool, option("Runs", "Count the searcher's own time.")] = True,
-    noise: Annotated[float, option("Runs", "Noise on the searchers' costs; 0.02 is 2%.")] = 0.0,
+    cutoff: Annotated[
+        float, option("Runs", "The cut-off that sets the budgets of --methodology.")
+    ] = 0.95,
+    repeats: Annotated[
+        int, option("Runs", "The number of runs of each searcher on each target.")
+    ] = 20,
+    seed: Annotated[int, option("Runs", "The seed from which each run's seed is derived.")] = 0,
+    batch: Annotated[
+        int,
+        option(
+            "Runs", "How many proposals may be pending at once. --compilers raises the default."
+        ),
+    ] = 1,
+    compilers: Annotated[
+        int | None, option("Runs", "The number of parallel builds to simulate.")
+    ] = None,
+    overhead: Annotated[
+        bool, option("Runs", "Count the searcher's own time as simulated time.")
+    ] = True,
+    noise: Annotated[
+        float, option("Runs", "The noise added to the costs that searchers receive; 0.02 is 2%.")
+    ] = 0.0,
     jobs: Annotated[
-        str | None, option("Runs", "Processes, one per core by default; or ray, for a cluster.")
+        str | None,
+        option("Runs", "The number of processes, one per core by default; or ray, for a cluster."),
     ] = None,
     timeout: Annotated[
         float, option("Runs", "Seconds that a searcher may take to propose something new.")
@@ -97,31 +116,46 @@ def compare(
         list[Path] | None, option("Priors", "A result for bayes to learn from. Repeatable.")
     ] = None,
     transfer: Annotated[
-        bool, option("Priors", "Give bayes the other targets of the same kernel.", "--transfer")
+        bool,
+        option(
+            "Priors", "Give bayes the other targets of the same kernel as priors.", "--transfer"
+        ),
     ] = False,
     choose_on: Annotated[
         list[str] | None,
-        option("Sweeps", "Choose settings on targets with this in their name, kernel or device."),
+        option(
+            "Sweeps",
+            "Choose each sweep's best setting on the targets with this in their name, "
+            "kernel or device.",
+        ),
     ] = None,
     report_on: Annotated[
-        list[str] | None, option("Sweeps", "Report on these; by default on all the others.")
+        list[str] | None,
+        option("Sweeps", "The targets to report on after --choose-on; by default, all the others."),
     ] = None,
     against: Annotated[
         str | None, option("Report", "Test the others against this searcher, not all pairs.")
     ] = None,
     width: Annotated[
-        str, option("Report", "Of figures and LaTeX tables: column, page, or inches.")
+        str,
+        option(
+            "Report", "The width of figures and LaTeX tables: column, page, or a number of inches."
+        ),
     ] = "page",
     bands: Annotated[
-        bool | None, option("Report", "Intervals around lines; by default, for up to eight.")
+        bool | None,
+        option("Report", "Draw 95% intervals around lines; by default, for up to eight lines."),
     ] = None,
-    log_x: Annotated[bool, option("Report", "Logarithmic x-axes.", "--log-x")] = False,
-    log_y: Annotated[bool, option("Report", "Logarithmic y-axes.", "--log-y")] = False,
+    log_x: Annotated[bool, option("Report", "Use logarithmic x-axes.", "--log-x")] = False,
+    log_y: Annotated[bool, option("Report", "Use logarithmic y-axes.", "--log-y")] = False,
     model: Annotated[
         list[str] | None, option("Models", "Study this model instead of searchers. Repeatable.")
     ] = None,
     train: Annotated[
-        str, option("Models", "Training sizes: counts, or shares of each space such as 0.05.")
+        str,
+        option(
+            "Models", "The training sizes, as counts or as fractions of each space such as 0.05."
+        ),
     ] = "25,50,100,200,400",
     top: Annotated[int, option("Models", "How many of the best predictions to try.")] = 10,
     as_json: AsJson = False,

@@ -14,7 +14,7 @@ from tunefork.tuner.errors import TuningError
 
 def devices(
     language: Annotated[
-        str | None, typer.Option(help="List this language's, such as cuda or c.")
+        str | None, typer.Option(help="List only the devices of this language, such as cuda or c.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -32,15 +32,18 @@ def export(
     format: Annotated[
         Format | None,
         typer.Option(
-            help="By default csv for .csv; dispatch for .h and .py, or with --keep; otherwise t4."
+            help="The format to write. The default is csv for .csv; dispatch for .h and .py, or "
+            "with --keep; and otherwise t4."
         ),
     ] = None,
     name: Annotated[
-        str | None, typer.Option(help="Which problem, if there are several; by default the last.")
+        str | None,
+        typer.Option(help="The problem to export, if the file has several; by default the last."),
     ] = None,
     parameters: ParameterNames = None,
     keep: Annotated[
-        int | None, typer.Option(min=1, help="The most configurations in a dispatch table.")
+        int | None,
+        typer.Option(min=1, help="The most configurations that a dispatch table may use."),
     ] = None,
     problem: Annotated[
         Path | None,

@@ -24,19 +24,24 @@ if TYPE_CHECKING:
 
 params = typer.Typer(help="Manage the parameter database.", no_args_is_help=True)
 
-_KERNEL_HELP = "Such as gemm, Xgemm, clblast:Xgemm, or your own kernel's name."
+_KERNEL_HELP = "The kernel, such as gemm, Xgemm, clblast:Xgemm, or the name of your own."
 Kernel = Annotated[str, typer.Argument(help=_KERNEL_HELP)]
 AnyKernel = Annotated[str | None, typer.Argument(help=f"{_KERNEL_HELP} By default, all.")]
 Precision = Annotated[
     str,
-    typer.Option(help="Such as single or 64. Not needed if only one is stored."),
+    typer.Option(help="The precision, such as single or 64. Not needed if only one is stored."),
 ]
 AnyPrecision = Annotated[str | None, typer.Option(help="Only this precision.")]
 Device = Annotated[str | None, typer.Option(help="A device's index, or part of its name.")]
 AnyDevice = Annotated[
     str | None, typer.Option(help="Only this device: an index or part of a name.")
 ]
-Size = Annotated[str | None, typer.Option(help="Such as m=256,n=512 or 256x512; 256 sets all.")]
+Size = Annotated[
+    str | None,
+    typer.Option(
+        help="The problem size, such as m=256,n=512 or 256x512. One number sets every dimension."
+    ),
+]
 
 
 class OutputFormat(StrEnum):
@@ -99,10 +104,11 @@ def show(
     size: Size = None,
     device: Device = None,
     format: Annotated[
-        OutputFormat, typer.Option(help="Plain text, a C header or compiler flags.")
+        OutputFormat, typer.Option(help="Print plain text, a C header or compiler flags.")
     ] = OutputFormat.TEXT,
     launch: Annotated[
-        str | None, typer.Option(help="For a header or flags: one launch's kernel, or its number.")
+        str | None,
+        typer.Option(help="The launch to print a header or flags for, by kernel name or number."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -140,7 +146,9 @@ def show(
 def set_override(
     context: typer.Context,
     kernel: Kernel,
-    values: Annotated[list[str], typer.Argument(help="Such as WGS=128 WPT=2 VW=4.")],
+    values: Annotated[
+        list[str], typer.Argument(help="The parameters' values, such as WGS=128 WPT=2 VW=4.")
+    ],
     precision: Precision = "float32",
     device: Device = None,
     edit: Annotated[

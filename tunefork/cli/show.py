@@ -40,7 +40,8 @@ def show(
         Path, typer.Argument(help="A result, a journal, another tuner's results, or a T1 file.")
     ],
     name: Annotated[
-        str | None, typer.Option(help="Which problem, if there are several; by default the last.")
+        str | None,
+        typer.Option(help="The problem to show, if the file has several; by default the last."),
     ] = None,
     as_json: AsJson = False,
     top: Annotated[int, typer.Option(min=1, help="How many configurations to list.")] = 10,

@@ -26,56 +26,112 @@ def tune(
     target: Annotated[
         str,
         typer.Argument(
-            help="A kernel, such as gemm, all or clblast:Xgemm; a problem file; or a recording."
+            help="What to tune: a built-in kernel such as gemm, all of them (all), a CLBlast "
+            "kernel such as clblast:Xgemm, a Python or T1 problem file, or a recording."
         ),
     ],
     size: Annotated[
         list[str] | None,
-        option("Kernel", "Such as m=256,n=256. Repeat it, or give a range: m=64..4096 doubles."),
+        option(
+            "Kernel",
+            "The problem size, such as m=256,n=256. For several sizes, repeat it or give a "
+            "range: m=64..4096 doubles at each step.",
+        ),
     ] = None,
-    precision: Annotated[str | None, option("Kernel", "Such as float32, the default.")] = None,
-    variant: Annotated[str | None, option("Kernel", "A variant of gemv; by default, all.")] = None,
-    space: Annotated[str | None, option("Kernel", "One that `tunefork kernels` lists.")] = None,
+    precision: Annotated[
+        str | None, option("Kernel", "The element type of a built-in kernel; float32 by default.")
+    ] = None,
+    variant: Annotated[
+        str | None, option("Kernel", "The variant of gemv to tune; all of them by default.")
+    ] = None,
+    space: Annotated[
+        str | None,
+        option("Kernel", "The space to search, among those that `tunefork kernels` lists."),
+    ] = None,
     objective: Annotated[
         list[str] | None, option("Search", "What to minimise, such as energy_j. Repeatable.")
     ] = None,
     bound: Annotated[
-        list[str] | None, option("Search", "What a winner must meet: 'error < 1e-3'. Repeatable.")
+        list[str] | None,
+        option(
+            "Search", "A condition that the winner must meet, such as 'error < 1e-3'. Repeatable."
+        ),
     ] = None,
-    searcher: Annotated[str | None, option("Search", "Such as pso, or pso:swarm_size=16.")] = None,
+    searcher: Annotated[
+        str | None, option("Search", "The search algorithm, such as pso or pso:swarm_size=16.")
+    ] = None,
     prior: Annotated[
-        list[Path] | None, option("Search", "A result from another device or size. Repeatable.")
+        list[Path] | None,
+        option(
+            "Search", "A result from another device or size, for bayes to learn from. Repeatable."
+        ),
     ] = None,
     budget: Annotated[
         int | None, option("Search", "How many configurations to try, over all sizes.")
     ] = None,
     fraction: Annotated[
-        float | None, option("Search", "Budget as a fraction of the space.")
+        float | None, option("Search", "The budget as a fraction of the space.")
     ] = None,
-    seconds: Annotated[float | None, option("Search", "How long to search.")] = None,
-    seed: Annotated[int | None, option("Search", "Makes the search repeatable.")] = None,
-    batch: Annotated[int | None, option("Search", "Configurations pending at once.")] = None,
-    model: Annotated[str | None, option("Search", "linear or mlp, after the search.")] = None,
-    top: Annotated[int | None, option("Search", "How many predictions to measure.")] = None,
+    seconds: Annotated[
+        float | None, option("Search", "The time limit of the search. Re-timing comes on top.")
+    ] = None,
+    seed: Annotated[
+        int | None,
+        option("Search", "The random seed. With --batch, it makes the search repeatable."),
+    ] = None,
+    batch: Annotated[
+        int | None, option("Search", "How many proposals may be waiting for their costs at once.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        option(
+            "Search",
+            "A model, linear or mlp, whose best predictions are measured after the search.",
+        ),
+    ] = None,
+    top: Annotated[
+        int | None, option("Search", "How many of the model's predictions to measure.")
+    ] = None,
     device: Annotated[
-        str | None, option("Measuring", "An index or name; 0,1; all; or ray.")
+        str | None,
+        option(
+            "Measuring",
+            "A device's index or part of its name; several, as in 0,1; all; or ray for a cluster.",
+        ),
     ] = None,
-    timeout: Annotated[float | None, option("Measuring", "Seconds per compile or launch.")] = None,
-    runs: Annotated[int | None, option("Measuring", "A fixed number of timed launches.")] = None,
+    timeout: Annotated[
+        float | None,
+        option("Measuring", "The time limit in seconds for one compilation or one launch."),
+    ] = None,
+    runs: Annotated[
+        int | None, option("Measuring", "A fixed number of timed launches for each configuration.")
+    ] = None,
     cold_cache: Annotated[
-        bool, option("Measuring", "Flush the cache before each launch.", "--cold-cache")
+        bool, option("Measuring", "Evict the device's caches before each launch.", "--cold-cache")
     ] = False,
-    baseline: Annotated[str | None, option("Measuring", "Such as WGS=64,T=float.")] = None,
-    finalists: Annotated[
-        int | None, option("Measuring", "How many of the best to time again; 0 for none.")
+    baseline: Annotated[
+        str | None,
+        option("Measuring", "A configuration to compare the winner with, such as WGS=64,T=float."),
     ] = None,
-    journal: Annotated[Path | None, option("Files", "By default, in your state folder.")] = None,
+    finalists: Annotated[
+        int | None,
+        option("Measuring", "How many of the best configurations to time again; 0 for none."),
+    ] = None,
+    journal: Annotated[
+        Path | None,
+        option("Files", "The file that lets the run resume; by default, one in your state folder."),
+    ] = None,
     no_journal: Annotated[
         bool, option("Files", "Neither read nor write a journal.", "--no-journal")
     ] = False,
-    fresh: Annotated[bool, option("Files", "Do not resume from the journal.", "--fresh")] = False,
+    fresh: Annotated[
+        bool,
+        option(
+            "Files", "Measure everything again, instead of resuming from the journal.", "--fresh"
+        ),
+    ] = False,
     output: Annotated[
-        Path | None, option("Files", "Save the result here.", "--output", "-o")
+        Path | None, option("Files", "The JSON file to save the result to.", "--output", "-o")
     ] = None,
     store: Annotated[
         bool, option("Files", "Keep the winner in the parameter database.", "--store/--no-store")
