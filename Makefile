@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Every worker process would compile its modules anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-wheel lint pytest docs setup
+.PHONY: demo test test-all test-wheel test-lowest lint pytest docs setup
 
 demo: setup
 	$(BIN)/tunefork tune gemm --size m=256,n=256,k=256 --space small --searcher pso --seconds 25 --fresh
@@ -18,6 +18,15 @@ test-all: test test-wheel
 
 test-wheel: setup
 	.ci/check-wheel
+
+# Without Triton, whose tests need PyTorch.
+test-lowest: setup
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv venv --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --python build/lowest --resolution lowest-direct \
+		--editable '.[cuda,energy,kernel-tuner,optuna,pandas,ray]'
+	$(BIN)/uv pip install --python build/lowest hypothesis markdown-it-py pytest-timeout pytest-xdist
+	build/lowest/bin/pytest -n auto --maxprocesses 8
 
 lint: setup .venv/has-tools
 	$(BIN)/ruff check .
