@@ -24,7 +24,7 @@ from tunefork.cli.app import app
 from tunefork.comparison import Comparison, targets
 
 README = ROOT / "README.md"
-PAGES = {page.stem: page for page in [README, *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.stem: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 TUTORIAL = "writing-a-searcher"
 
 # Any other page must do without a device.
