@@ -161,9 +161,17 @@ def matmul(
     alpha: complex = 2.0,
     beta: complex = 0.5,
 ) -> Problem:
-    """C ← α op(A) op(B) + βC, for any size
+    """General matrix product: C ← α op(A) op(B) + βC, for any size.
 
-    A is m×k, or k×m with `transpose_a`. B is k×n, or n×k with `transpose_b`.
+    Args:
+        m: The number of rows of C.
+        n: The number of columns of C.
+        k: The length of the dimension that is summed over.
+        precision: The type of the elements, as a name such as `"float16"` or a NumPy dtype.
+        transpose_a: Whether A is stored as k×m and transposed, instead of being m×k.
+        transpose_b: Whether B is stored as n×k and transposed, instead of being k×n.
+        alpha: The factor α.
+        beta: The factor β.
     """
     return _define(OperandGenerator(precision), m, n, k, transpose_a, transpose_b, alpha, beta)
 

@@ -210,9 +210,9 @@ def test_commands_and_options_that_the_text_mentions_exist(name):
 
 
 def test_the_api_reference_has_every_public_name_and_only_members_that_exist():
-    entry = r"^::: (\S+)(?:\s+options:\s+members: \[(.*?)\])?"
+    entry = r"^::: (\S+)(?:\n .*?)*?\n(?: +members: \[([^]]*)|$)"
     listed = []
-    for path, members in re.findall(entry, PAGES["api"].read_text("utf-8"), re.M | re.S):
+    for path, members in re.findall(entry, PAGES["api"].read_text("utf-8"), re.MULTILINE):
         if not path.startswith("tunefork.triton."):  # which are checked where Triton is installed
             module, name = path.rsplit(".", 1)
             listed.append(getattr(import_module(module), name))

@@ -165,44 +165,66 @@ def tune(
     progress: bool = False,
     store: bool = False,
 ) -> Result | Results:
-    """Find the best configuration of a problem, a recording or a function, or of several.
+    """Search for the best configuration of a problem, a recording or a function, or of several.
 
-    Ctrl-C ends the run and returns what was measured. If no configuration is ok, or the run
-    cannot go on, a `TuningError` says why and holds the measurements in its `result`.
+    Ctrl-C ends the run and returns what was measured so far.
 
     Args:
-        target: A `Problem`, a `Function`, or a `Result` to replay; a list or dict of those; or
-            a `Workload`, whose sizes are searched together.
-        searcher: A name, such as "pso" or "pso:swarm_size=16+mlp", or a `Searcher`.
-        budget: How many distinct configurations to try for each target, failed ones included.
-            For a workload, this and the next two are for all its sizes together.
-        fraction: The same, as a share of the space.
-        seconds: How long to search; on a recording, in recorded time.
-        seed: Fixes the search. If there is none, one is drawn and kept in the result.
-        model: "linear", "mlp", a `Model`, a scikit-learn regressor or a `Prediction`. After the
-            search, its `top` best untested configurations are measured, on top of the budget.
-        device: An index, part of a name, or a pyopencl device, context or queue. Several are
-            a list of those, "0,1", "all", or "ray" for those of a Ray cluster. Identical ones
-            share the search; different kinds give `Results`, with one result each.
-        journal: A file that keeps each measurement as it arrives. The same call again resumes.
-        timeout: Seconds that compiling or launching one configuration may take.
-        batch: How many proposals may be in flight; by default it follows the compilers.
-        runs: A fixed number of timings for each configuration.
-        timing: The cache's state, and how precise a timing must be.
-        final: The baseline, further problems to validate on, and what counts as a tie.
-        observers: Take further readings in the worker, such as `Energy()`. They become metrics.
-        objective: What to minimise: a function of a `Measurement`, or an expression over
-            `time_ms`, the metrics and the parameters. A list of several gives `Result.pareto`.
-        bounds: What a winner must meet, such as "error < 1e-3"; or a list of those.
+        target: A `Problem`, a `Function`, or a `Result` to replay. It may also be a list or dict of
+            those, or a `Workload`, whose sizes are searched together.
+        searcher: The search algorithm, as a `Searcher` or a name such as `"pso"` or
+            `"pso:swarm_size=16+mlp"`. The default is `"bayes"`.
+        budget: The number of distinct configurations to try for each target, including those that
+            fail. It is 200 if no other limit is given. For a workload, this and the next two limits
+            cover all its sizes together.
+        fraction: The budget as a fraction of the space.
+        seconds: The time limit of the search, not counting re-timing. On a recording, it is
+            recorded time.
+        seed: The random seed. By default, one is drawn and kept in the result.
+        model: A model to fit after the search: `"linear"`, `"mlp"`, a `Model`, a scikit-learn
+            regressor or a `Prediction`.
+        top: The number of the model's best untested configurations to measure, in addition to the
+            budget.
+        device: An index, part of a name, or a pyopencl device, context or queue. For several
+            devices, give a list, `"0,1"`, `"all"`, or `"ray"` for those of a Ray cluster. Identical
+            devices share the search, and each kind of device gets its own result.
+        journal: A file that keeps each measurement as it arrives, so that repeating the call
+            resumes the run.
+        timeout: The time limit in seconds for compiling or launching one configuration.
+        batch: The number of proposals that may be waiting for their costs at once. The default
+            depends on the number of compiler processes.
+        runs: A fixed number of timed launches for each configuration.
+        timing: A `Timing`, which sets the precision of a timing and whether caches are cold.
+        final: A `Final`, which sets how the best configurations are re-timed and validated, and the
+            baseline to compare them with.
+        observers: Objects such as `Energy()` that take further readings in the worker. The readings
+            become metrics.
+        objective: What to minimise in place of the time: a function of a `Measurement`, or an
+            expression over `time_ms`, the metrics and the parameters. With a list of several,
+            `Result.pareto` holds the best trade-offs.
+        bounds: A condition that the winner must meet, such as `"error < 1e-3"`, or a list of them.
         initial: Configurations to try first. They count towards the budget.
-        previous: A result to continue from. The budget is then for new configurations; with a
+        previous: A result to continue from. The budget then counts only new configurations. With a
             `model` and neither searcher nor budget, only the model's predictions are measured.
-        callback: Sees each new measurement, and stops the search by returning a true value.
-        progress: Show a progress bar on standard error.
-        store: Keep each problem's winner in the parameter database, and evict those that fail.
+        callback: A function that is called with each new measurement. It stops the search by
+            returning a true value.
+        progress: Whether to show a progress bar on standard error.
+        store: Whether to keep each problem's winner in the parameter database, and remove stored
+            configurations that now fail.
 
     Returns:
-        A `Result`; or `Results`, by name, for several targets, sizes or kinds of device.
+        A `Result`, or `Results` for several targets, sizes or kinds of device.
+
+    Raises:
+        TuningError: If an argument is invalid, no configuration is ok, or the run cannot continue.
+            Its `result` holds any measurements that were made.
+
+    Examples:
+        >>> from tunefork import Function, Space, tune
+        >>> space = Space({"x": range(8), "y": range(8)}, ["x + y <= 8"])
+        >>> target = Function(lambda x, y: 1 + (x - 2) ** 2 + (y - 5) ** 2, space)
+        >>> tune(target, searcher="full").best.config
+        {'x': 2, 'y': 5}
     """
     require_count("seed", seed, minimum=0)
     require_count("batch", batch)
@@ -380,9 +402,21 @@ def run(
     runs: int | None = None,
     observers: Sequence[Observer] = (),
 ) -> MeasurementWithOutputs:
-    """Compile, check and time one configuration in a worker, and keep its `outputs`.
+    """Compile, check and time one configuration in a worker process, and keep its outputs.
 
-    A failure is not raised, but reported in the `status` and `message`.
+    Use it to debug a kernel. A failure of the kernel is not raised, but reported in the
+    measurement's `status` and `message`.
+
+    Args:
+        problem: The problem to run.
+        config: The value of each parameter, by name.
+        device: The device, as for `tune`.
+        timeout: The time limit in seconds for compiling or launching it.
+        runs: A fixed number of timed launches.
+        observers: Objects that take further readings, as for `tune`.
+
+    Returns:
+        A `Measurement` that also has the kernel's `outputs`, and the text that it `printed`.
     """
     from tunefork.database.overrides import as_runnable  # which `tune` seldom needs
 

@@ -15,18 +15,24 @@ from tunefork.tuner.expressions.formula import Value, describe_config
 
 
 class Workload:
-    """One kernel at several sizes, which `tune` searches together under one budget.
-
-    >>> from tunefork import kernels
-    >>> workload = Workload(kernels.axpy, [{"n": 1 << 16}, {"n": 1 << 20}], weights=[3, 1])
+    """One kernel at several problem sizes, which `tune` searches together under one budget.
 
     Args:
-        make: `make(**size)` returns a `Problem`, a recording or a `Function`. It may be called
-            more than once for a size, and must return the same each time.
-        sizes: A dict for each size, all with the same names. A value may be a number, a string,
-            a dtype or a tuple.
-        weights: How much each size matters, such as how often it is launched. By default, all
-            matter equally.
+        make: A function that is called as `make(**size)`, and returns a `Problem`, a recording or a
+            `Function`. It may be called more than once for a size, and must return the same each
+            time.
+        sizes: A dict for each size, all with the same names. A value may be a number, a string, a
+            dtype or a tuple.
+        weights: The importance of each size, such as how often it is launched. By default, all
+            sizes have the same weight.
+
+    Examples:
+        >>> from tunefork import Function, Space, Workload, tune
+        >>> def make(n):
+        ...     return Function(lambda tile: tile + n / tile, Space({"tile": [4, 8, 16, 32]}))
+        >>> results = tune(Workload(make, [{"n": 16}, {"n": 1024}]), searcher="full")
+        >>> [result.best.config for result in results.values()]
+        [{'tile': 4}, {'tile': 32}]
     """
 
     def __init__(

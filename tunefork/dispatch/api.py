@@ -35,15 +35,22 @@ class NoConfiguration(TuningError):
 
 @dataclass(frozen=True)
 class Choice:
-    """What a table chooses at one of the tuned sizes."""
+    """A dispatch table's choice at one of the tuned sizes, as `Dispatch.choices` lists it.
+
+    Attributes:
+        device: The name of the device.
+        size: The problem size.
+        weight: The weight of that size in the workload.
+        config: The chosen configuration, or None if no configuration is valid at that size.
+        share: The speed of that configuration as a fraction of the speed of that size's winner. It
+            is None if the configuration was not measured there.
+    """
 
     device: str
     size: Size
     weight: float
     config: Config | None
-    """None if no configuration is valid there."""
     share: float | None
-    """Of the speed of that size's winner; None if the configuration was not measured there."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,18 @@ class Shares:
 
 
 class Dispatch:
-    """Chooses a configuration for any size. `Results.dispatch` and `Dispatch.load` make one."""
+    """A dispatch table, which chooses a configuration for any problem size, tuned or not.
+
+    Get one from `Results.dispatch` or `Dispatch.load`, and call it with a size.
+
+    Examples:
+        >>> from tunefork import Function, Space, Workload, tune
+        >>> def make(n):
+        ...     return Function(lambda tile: tile + n / tile, Space({"tile": [4, 8, 16, 32]}))
+        >>> dispatch = tune(Workload(make, [{"n": 16}, {"n": 1024}]), searcher="full").dispatch()
+        >>> dispatch(n=2000)
+        {'tile': 32}
+    """
 
     def __init__(
         self, table: Table, workload: Workload | None = None, *, complete: bool = False
@@ -93,9 +111,14 @@ class Dispatch:
         return cls(table_file.read(_as_path(path)), complete=True)
 
     def __call__(self, /, **size: Any) -> Config:
-        """The configuration for a size, such as `m=300`; a `TuningError` if none is valid there.
+        """Return the configuration for a size.
 
-        For a table of several devices, `device=` is one of them, or its name or a part of that.
+        Args:
+            **size: The problem size, such as `m=300`. If the table covers several devices, also
+                pass `device=` with a device, its name or part of its name.
+
+        Raises:
+            TuningError: If none of the table's configurations is valid at that size.
         """
         device = None if "device" in self._table["dimensions"] else size.pop("device", None)
         table = self._for_device(device)
@@ -114,7 +137,7 @@ class Dispatch:
 
     @cached_property
     def choices(self) -> list[Choice]:
-        """What it chooses at each tuned size, and what that costs."""
+        """The configuration chosen at each tuned size, with its speed relative to the winner's."""
         choices = []
         for table in self._table["devices"]:
             for at, (size, weight) in enumerate(zip(table["sizes"], table["weights"], strict=True)):
@@ -128,20 +151,23 @@ class Dispatch:
 
     @property
     def mean_share(self) -> float | None:
-        """The weighted mean of the choices' shares; None unless all of them were measured."""
+        """The weighted mean of the choices' `share`, or None unless all of them were measured."""
         shares = Shares.of(self.choices)
         return None if shares.gaps else shares.mean
 
     @property
     def notes(self) -> list[str]:
-        """What is not known or not checked."""
+        """Warnings about what the table could not measure or check."""
         return list(self._table["notes"])
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the table as `.json`, as a Python module (`.py`) or as a C header (`.h`).
+        """Write the table as JSON, as a Python module or as a C header.
 
         The first call runs the workload's `make` at many sizes, to learn where each configuration
-        is valid and how it is launched. The file's notes, which are logged, state any limits.
+        is valid and how it is launched. Any limits are logged, and written in the file's notes.
+
+        Args:
+            path: The file to write. Its suffix selects the format: `.json`, `.py` or `.h`.
         """
         from tunefork.dispatch import c_header, python_module
 

@@ -52,23 +52,27 @@ class _SizeState:
 
 
 class Launcher:
-    """A kernel, ready to launch on your own arrays with the parameters that are stored for it.
+    """Launches a kernel on your own arrays, with the parameters that are stored for it.
 
-        matmul = tunefork.Launcher("matmul", queue)  # in CUDA: a stream, or nothing
-        matmul(a, b, c, alpha=1, beta=0)
-
-    The first launch at a size looks the parameters up and compiles; later ones only enqueue, until
-    an override or a new winner changes the answer.
+    The first launch at a size looks up the parameters and compiles the kernel. Later launches only
+    enqueue it, until an override or a new winner changes the parameters.
 
     Args:
-        kernel: A built-in family's name; it is called with its arrays, whose shapes and dtype give
-            the size and precision. Or a `Problem`; it is called with its arguments, less those
-            that depend on the configuration. Or a function that makes a `Problem` from the
-            keywords of the call, for a kernel of your own at several sizes.
-        queue: A `pyopencl.CommandQueue`; or a CUDA stream, as PyTorch's or CuPy's or as a handle.
-            With none, each call is on the current CUDA stream of its arrays' library.
-        tune: Tune on first use for each size that has no winner, and store it. True searches for
-            ten seconds; a dict holds settings for `tunefork.tune`, such as `{"budget": 100}`.
+        kernel: One of three things. A built-in kernel's name is called with its arrays, whose
+            shapes and dtype give the size and the precision. A `Problem` is called with its
+            arguments, except those that depend on the configuration. A function that makes a
+            `Problem` from the keywords of the call serves your own kernel at several sizes.
+        queue: A `pyopencl.CommandQueue`, or a CUDA stream from PyTorch or CuPy or as a handle. By
+            default, each call uses the current CUDA stream of its arrays' library.
+        tune: Whether to tune on first use at each size that has no winner, and store the winner.
+            True searches for ten seconds. A dict gives settings for `tunefork.tune`, such as
+            `{"budget": 100}`.
+
+    Examples:
+        ```python
+        matmul = tunefork.Launcher("matmul", queue)
+        matmul(a, b, c, alpha=1, beta=0)
+        ```
     """
 
     def __init__(
@@ -102,7 +106,17 @@ class Launcher:
     def __call__(
         self, *arguments: Any, wait_for: Sequence[Any] | None = None, **keywords: Any
     ) -> Any:
-        """Enqueue the kernel. In OpenCL it follows `wait_for`, and its last event is returned."""
+        """Enqueue the kernel, without waiting for it to finish.
+
+        Args:
+            *arguments: The kernel's arguments, as described for `kernel`.
+            wait_for: In OpenCL, the events that the launch must wait for.
+            **keywords: A built-in kernel's settings, such as `alpha`, or the keywords for the
+                function that makes the problem.
+
+        Returns:
+            In OpenCL, the event of the last launch.
+        """
         with self._lock:
             arrays = self._queue.read(arguments, wait_for)
             cache_key, values = self._calls.read(arguments, keywords, arrays[0])

@@ -117,25 +117,41 @@ def autotune(
     timeout: float | None = None,
     dispatch: bool | None = None,
 ) -> Callable[[Any], Any]:
-    """A replacement for `triton.autotune`, whose arguments come first and mean the same.
+    """A decorator that replaces `triton.autotune`, and adds searching and output checks.
+
+    The arguments from `configs` to `cache_results` are Triton's, and have the same meaning.
 
     Args:
-        cache_results: Keep winners and measurements for later processes. Here it is the default.
-        space: In place of `configs`, a `Space` over the kernel's arguments and `num_warps`,
-            `num_stages`, `num_ctas` and `maxnreg`.
-        searcher: As for `tunefork.tune`. By default, `bayes` learns from earlier keys.
-        budget: How many configurations to try for each key; for a space, 200 by default.
-        seconds: How long to search for each key.
-        seed: Fixes the search.
-        reference: Takes the kernel's arguments that it names, and returns the expected output, or
-            a dict of them by argument name. Without it, candidates are compared with each other.
-        rtol: The relative tolerance; by default it follows the least precise dtype.
-        atol: The absolute tolerance; by default, `rtol` times the median expected magnitude.
-        isolate: Run candidates in a worker, where a hang or an illegal access costs only that
-            candidate. It is the default for a space.
-        timeout: Seconds that a launch in the worker may take.
-        dispatch: Serve a new key from the tuned ones after a check, with no search. By default,
-            only once a workload of this kernel has been tuned.
+        configs: The `triton.Config` objects to choose from.
+        key: The names of the arguments whose values select a winner. A new combination is tuned.
+        prune_configs_by: Triton's dict of functions that narrow down `configs`.
+        reset_to_zero: The names of the arguments to zero before each trial launch.
+        restore_value: The names of the arguments to restore after each trial launch.
+        pre_hook: A function to call before each trial launch.
+        post_hook: A function to call after each trial launch.
+        warmup: Triton's deprecated warm-up time, in milliseconds.
+        rep: Triton's deprecated measuring time, in milliseconds.
+        use_cuda_graph: Triton's deprecated switch for timing with CUDA graphs.
+        do_bench: A function that times a launch, in place of tunefork's timer.
+        cache_results: Whether to keep winners and measurements for later processes. Unlike in
+            Triton, it is on by default.
+        space: A `Space` to search in place of `configs`. Its parameters are the kernel's arguments
+            and `num_warps`, `num_stages`, `num_ctas` and `maxnreg`.
+        searcher: The search algorithm, as for `tunefork.tune`. The default is `"bayes"`, which
+            learns from the keys that were tuned earlier.
+        budget: The number of configurations to try for each key. For a space, the default is 200.
+        seconds: The time limit of the search for each key.
+        seed: The random seed of the search.
+        reference: A function that takes any of the kernel's arguments by name, and returns the
+            expected output, or a dict of outputs by argument name. Without it, the configurations'
+            outputs are compared with each other.
+        rtol: The relative tolerance. The default depends on the least precise dtype.
+        atol: The absolute tolerance. The default is `rtol` times the median expected magnitude.
+        isolate: Whether to run configurations in a worker process, where a hang or an illegal
+            access fails only that configuration. It is on by default for a space.
+        timeout: The time limit in seconds for a launch in the worker.
+        dispatch: Whether a new key gets a configuration from the tuned keys, after a check and with
+            no search. By default that happens only once a workload of this kernel has been tuned.
     """
     listed = None if configs is _NOT_GIVEN else configs
     if (configs is _NOT_GIVEN and space is None) or (listed and space is not None):
@@ -186,11 +202,11 @@ def autotuner_in(kernel: Any) -> Any:
 
 
 def results(kernel: Any = None) -> Results:
-    """The result of each kernel and key that this process has tuned or looked up, by name.
+    """Return the result of each kernel and key that this process has tuned or looked up.
 
     Args:
-        kernel: Only this one's, from which `dispatch` makes a table. If their dtypes differ, their
-            sizes also have a `dtype`.
+        kernel: An autotuned kernel, to get only its results. `Results.dispatch` can make a table
+            from those. If their dtypes differ, their sizes also have a `dtype`.
     """
     if kernel is None:
         return Results(RESULTS)
@@ -206,12 +222,15 @@ _installed_dispatch: bool | None = None
 
 
 def install(*, dispatch: bool | None = None) -> AbstractContextManager[object]:
-    """Let tunefork tune every `triton.autotune` kernel and every subclass of `Autotuner`.
+    """Make tunefork tune every `triton.autotune` kernel and every subclass of `Autotuner`.
 
-    It lasts until `uninstall`, or to the end of a `with` block that uses the returned value.
+    Use it for libraries that you cannot edit. It lasts until `uninstall` is called.
 
     Args:
-        dispatch: As for `autotune`, for every kernel that does not set it.
+        dispatch: The value of `autotune`'s `dispatch` for every kernel that does not set it.
+
+    Returns:
+        A context manager. If you use it in a `with` statement, the effect ends with the block.
     """
     global _is_installed
     require_dispatch_setting(dispatch)
@@ -238,7 +257,7 @@ def install(*, dispatch: bool | None = None) -> AbstractContextManager[object]:
 
 
 def uninstall() -> None:
-    """Return to Triton's own autotuner. Kernels keep the winners that they have."""
+    """Restore Triton's own autotuner after `install`. Kernels keep the winners that they have."""
     global _is_installed
     _is_installed = False
     _set_dispatch(None)

@@ -41,16 +41,17 @@ def workload(
     sizes: Iterable[Mapping[str, Any]],
     weights: Iterable[float] | None = None,
 ) -> Workload:
-    """A `Workload` with which `tune` searches an autotuned kernel at several sizes together.
+    """Return a `Workload` with which `tune` searches a Triton kernel at several sizes together.
 
-    The winners go where the decorator looks for them, in this process and in later ones.
+    The winners are stored where the decorator looks for them, in this process and in later ones.
 
     Args:
-        kernel: A kernel under `autotune`, tunefork's or Triton's.
-        function: `function(**size)` makes tensors and launches the kernel, as the application
-            does. It is stopped at that launch, and may be called more than once for a size.
-        sizes: A dict for each size. Each must lead to another of the kernel's keys.
-        weights: How much each size matters.
+        kernel: A kernel that is decorated with tunefork's or Triton's `autotune`.
+        function: A function that is called as `function(**size)`, creates the tensors and launches
+            the kernel, as your application does. It is stopped at that launch, and may be called
+            more than once for a size.
+        sizes: A dict for each size. Each must lead to a different key of the kernel.
+        weights: The importance of each size. By default, all sizes have the same weight.
     """
     tuner = autotuner_in(kernel)
     if not callable(function):

@@ -389,12 +389,13 @@ class Results(Mapping[str, Result]):
     def dispatch(
         self, keep: int | None = None, *, make: Callable[..., Any] | None = None
     ) -> Dispatch:
-        """A table that chooses a configuration for any size, from these results' sizes.
+        """Return a dispatch table, which uses these results to choose a configuration for any size.
 
         Args:
-            keep: The most configurations that it may use on a device.
-            make: As for a `Workload`, if the results come from a file or from a list of problems.
-                With it, untuned sizes are checked, and saved tables have launch sizes.
+            keep: The most configurations that the table may use on a device.
+            make: The function of the `Workload`, for results that come from a file or from a list
+                of problems. With it, the table checks that a configuration is valid at an untuned
+                size, and saved tables include launch sizes.
         """
         from tunefork.dispatch.api import dispatch_of
 

@@ -44,17 +44,31 @@ _MAX_DRAWS = 20_000
 
 
 class Space:
-    """The combinations of parameter values that satisfy every constraint.
+    """A search space: the combinations of parameter values that satisfy every constraint.
 
-    >>> space = Space({"WGS": [64, 128, 256], "WPT": [1, 2, 4]}, ["WGS * WPT <= 512"])
-    >>> len(space), space[0]
-    (8, {'WGS': 64, 'WPT': 1})
+    It behaves like a sequence of configurations, each a dict from names to values. Searchers refer
+    to a configuration by its index, or by its *codes*: the position of each parameter's value in
+    `parameters[name]`.
 
-    Searchers refer to a configuration by its index. `codes[i]` holds, for each parameter, the
-    position of configuration i's value in `parameters[name]`.
+    A space that is too large to list has no `codes` array and cannot be iterated. Code that should
+    work on any space uses `size`, `sample`, `codes_of` and `index_array`.
 
-    A space that is too large to list has no `codes` and cannot be iterated. Code that should work
-    on any space uses `size`, `sample`, `codes_of` and `index_array`.
+    Args:
+        parameters: The values of each parameter, by name: a list or a range, a `Permutation`, or a
+            `Conditional`.
+        constraints: Conditions that every configuration must meet. Each is an expression, or a
+            function whose argument names are parameters.
+
+    Attributes:
+        parameters: The values of each parameter, by name.
+
+    Examples:
+        >>> from tunefork import Space
+        >>> space = Space({"WGS": [64, 128, 256], "WPT": [1, 2, 4]}, ["WGS * WPT <= 512"])
+        >>> len(space), space[0]
+        (8, {'WGS': 64, 'WPT': 1})
+        >>> {"WGS": 256, "WPT": 4} in space
+        False
     """
 
     parameters: dict[str, Values]
@@ -109,9 +123,11 @@ class Space:
         rows: Iterable[Mapping[str, Any]],
         parameters: Mapping[str, Iterable[Any]] | None = None,
     ) -> Space:
-        """The space of exactly these configurations, in this order, without repeats.
+        """Return the space of exactly these configurations, in this order and without repeats.
 
-        Each parameter's values are those in the rows, sorted, unless `parameters` lists them.
+        Args:
+            rows: The configurations, each a dict from names to values.
+            parameters: The values of each parameter. By default they are those in `rows`, sorted.
         """
         rows = list(rows)
         if not rows:
@@ -136,7 +152,7 @@ class Space:
 
     @cached_property
     def codes(self) -> Codes:
-        """A row for each configuration. A listed space has it as an attribute."""
+        """An array with a row of codes for each configuration. Only a listed space has it."""
         raise needs_list(self, "space.codes", "use space.codes_of(indices)")
 
     @property
@@ -155,7 +171,7 @@ class Space:
         return self._unlisted is None or self._unlisted.is_exact
 
     def codes_of(self, indices: ArrayLike) -> Codes:
-        """The row of codes of an index; for several indices, a row for each."""
+        """Return the codes of the configuration at an index, or a row of codes for each index."""
         if self._unlisted is None:
             if isinstance(indices, int):
                 return np.asarray(self.codes[indices])
@@ -166,14 +182,19 @@ class Space:
         return rows if given.ndim else rows[0]
 
     def sample(self, rng: np.random.Generator, count: int) -> Indices:
-        """The indices of `count` uniformly random configurations, drawn with replacement."""
+        """Return the indices of uniformly random configurations, drawn with replacement.
+
+        Args:
+            rng: The random generator.
+            count: The number of indices to draw.
+        """
         require_count("count", count, minimum=0, optional=False)
         if self._unlisted:
             return self._unlisted.sample(rng, count)
         return rng.integers(self.size, size=count)
 
     def index_array(self, indices: Iterable[SupportsIndex]) -> Indices:
-        """These indices as an array. Where some need over 63 bits, its dtype is `object`."""
+        """Return these indices as an array, whose dtype is `object` if any needs over 63 bits."""
         dtype = self._unlisted.index_dtype if self._unlisted else np.intp
         # A float is refused, since it has lost the last digits of a large index.
         return np.fromiter(map(operator.index, indices), dtype=dtype)
@@ -212,9 +233,11 @@ class Space:
         return f"<Space of {describe_size(self)} configurations over {', '.join(self.parameters)}>"
 
     def index(self, config: Mapping[str, Any]) -> int:
-        """Where `config` is in the space. If it is not, the error says why.
+        """Return the index of a configuration, or raise an error that says why it is not valid.
 
-        An inactive parameter may be left out, or have any of its values.
+        Args:
+            config: The value of each parameter. An inactive parameter may be left out, or have any
+                of its values.
         """
         if not isinstance(config, Mapping):
             raise InputError(f"a configuration is a dict of parameter values, not {config!r}")
@@ -232,12 +255,16 @@ class Space:
         return index
 
     def indices(self, configs: Sequence[Mapping[str, Any]]) -> Indices:
-        """The index of each configuration, or -1 for one that is not in the space."""
+        """Return the index of each configuration, or -1 for one that is not in the space."""
         complete = [len(config) == len(self.parameters) for config in configs]
         return np.where(complete, self._find(self._encode(configs)), -1)
 
     def where(self, constraint: Dependent) -> Space:
-        """The part of this space that also satisfies `constraint`."""
+        """Return the part of this space that also satisfies another constraint.
+
+        Args:
+            constraint: An expression, or a function whose argument names are parameters.
+        """
         formula = Formula(constraint, self.parameters, "constraint")
         if self._unlisted:
             return constrained(self, [formula])
@@ -273,17 +300,24 @@ class Space:
         return grid.evaluate(formula, self.parameters, self._columns, len(self))
 
     def find(self, codes: ArrayLike) -> Any:
-        """The index of a row of codes, or -1 if it is invalid; for several rows, an array."""
+        """Return the index of the configuration with these codes, or -1 if it is not valid.
+
+        Args:
+            codes: One row of codes, or several rows to get an array of indices.
+        """
         rows = self._rows(codes)
         return self._find_one(rows) if rows.ndim == 1 else self._find(rows)
 
     def nearest(self, codes: ArrayLike, rng: np.random.Generator) -> Any:
-        """Like `find`, but an invalid row gives a valid one the fewest steps away.
+        """Return the index of the valid configuration that is the fewest steps from these codes.
 
         A step moves one parameter to an adjacent value, to any other if its values are strings, to
-        a tuple with the closest items, or to an order with two items swapped. `rng` breaks ties. In
-        a large space, a row that is far from all valid ones gives a close one, which may not be
-        the closest.
+        a tuple with the closest items, or to an order with two items swapped. In a large space, a
+        row that is far from all valid ones gives a close one, which may not be the closest.
+
+        Args:
+            codes: One row of codes, or several rows to get an array of indices.
+            rng: The random generator that breaks ties.
         """
         rows = self._rows(codes)
         if rows.ndim == 1 and (index := self._find_one(rows)) >= 0:
@@ -299,10 +333,14 @@ class Space:
         return int(found[0]) if rows.ndim == 1 else found
 
     def neighbours(self, index: int, distance: int = 1) -> Indices:
-        """The other configurations that differ from this one in at most `distance` parameters.
+        """Return the indices of the configurations that differ from one in a few parameters.
 
-        A permutation differs by one swap. Parameters that a change makes active or inactive follow
-        it, and are not counted. An unlisted space returns a selection where there are very many.
+        A permutation differs by one swap. Parameters that a change makes active or inactive are not
+        counted. An unlisted space returns a selection where there are very many neighbours.
+
+        Args:
+            index: The index of the configuration.
+            distance: The most parameters that may differ.
         """
         if self._has_special_neighbours:
             row = self.codes_of(index)

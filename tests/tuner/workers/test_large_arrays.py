@@ -54,7 +54,7 @@ def test_a_large_output_is_poisoned_restored_checked_and_downloaded():
     zeros = np.zeros(SIZE, np.uint8)
     result = quickly(problem("=", Output(zeros, expected=0xA5)))
     assert statuses(result) == ["ok", "wrong_result"]
-    assert f"never written, first at [{SIZE - 1}]" in (result.measurements[1].message)
+    assert f"never written, first at [{SIZE - 1}]" in result.measurements[1].message
     trial = tunefork.run(problem("+=", InOut(zeros, expected=0xA5)), {"P": 0}, runs=2)
     assert trial.ok
     assert (trial.outputs[0] == 0xA5).all()
