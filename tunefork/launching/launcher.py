@@ -231,7 +231,8 @@ def _queue_for(given: Any) -> Queue:
     try:
         devices_for("cuda")
     except DeviceError as error:
-        raise DeviceError(f"{error}. For OpenCL, give the Launcher a pyopencl queue") from None
+        hint = "a Launcher with no pyopencl queue uses CUDA"
+        raise DeviceError(f"{hint}. {error}") from None
     from tunefork.launching.cuda import CUDAQueue
 
     return CUDAQueue(handle, owner=given)
