@@ -1,6 +1,6 @@
 """Replay one search over all the sizes of a recorded kernel, beside a search for each size.
 
-python -m benchmarks.workload FILE... [--size-column size] [--compilers 15] [--leave-out]
+python -m benchmarks.workload FILE... [--size-column size] [--compilers 15] [--leave-out 20]
 
 Give a result for each size, or one CSV file with a column for the size. A share is a size's
 optimum over the time of the configuration that was chosen for it, and is 0 if that one fails.
@@ -52,7 +52,10 @@ def report(label: str, shares: Sequence[Sequence[float]], rest: str = "") -> Non
     means = list(map(fmean, shares))
     error = stdev(means) / len(means) ** 0.5 if len(means) > 1 else float("nan")
     worst = fmean(map(min, shares))
-    print(f"{label:<20} mean {fmean(means):.3f} ± {error:.3f}, worst size {worst:.3f}{rest}")
+    print(
+        f"{label:<20} mean {fmean(means):.3f} ± {error:.3f}, worst size {worst:.3f}{rest}",
+        flush=True,
+    )
 
 
 def main(
@@ -63,7 +66,7 @@ def main(
     compilers: Annotated[int, typer.Option(help="Sets the batch, as on a device.")] = 1,
     searcher: str | None = None,
     separately: Annotated[bool, typer.Option(help="Also search each size alone.")] = True,
-    leave_out: Annotated[bool, typer.Option(help="Also leave each size out in turn.")] = False,
+    leave_out: Annotated[int, typer.Option(help="Seeds for leaving each size out in turn.")] = 0,
 ) -> None:
     workload = load_workload(paths, size_column or ())
     sizes, batch = workload.sizes, default_batch(compilers, budget)
@@ -91,7 +94,7 @@ def main(
     if leave_out:
         shares = [
             [left_out_share(workload, size, seed=s, **settings) for size in sizes]
-            for s in range(seeds)
+            for s in range(leave_out)
         ]
         report("sizes left out", shares)
 

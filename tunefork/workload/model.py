@@ -13,16 +13,19 @@ _LENGTH_SCALE = 2.4
 """Each parameter's initial length scale, where a feature spans 1."""
 _DOUBLINGS_SCALE = 6.0
 """Likewise for each dimension of the size, in doublings."""
-_OFFSET_VARIANCE = 0.3
+_OFFSET_VARIANCE = 0.05
 """Of a constant for each size, since a size's scores are relative to its best so far."""
 _NOISE = 0.02
 _PARAMETER_STEP, _DIMENSION_STEP = 0.25, 0.15
 _FEWEST_TO_LEARN = 8
+_FAILURE_TREND = 0.3
+"""The variance of a linear term, since a limit on a resource cuts off one end of the space."""
+_FAILURE_NOISE = 0.1
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Configurations at sizes. The first have been measured, and the rest are pending."""
+    """Configurations at sizes. The first have scores; the rest are pending, or have failed."""
 
     points: Points
     sizes: Indices
@@ -52,7 +55,7 @@ class SizeModel:
     ) -> tuple[Costs, Costs]:
         """The mean and standard deviation of the score of `points` at a size.
 
-        Pending configurations reduce the deviation, but leave the mean. With `learn`, the length
+        Configurations with no score reduce only the deviation. With `learn`, the length
         scales then take one gradient step, under a standard normal prior, in place of a fit.
         """
         from scipy.linalg import blas, lapack
@@ -97,6 +100,21 @@ class SizeModel:
     @property
     def _dimension_scales(self) -> Costs:
         return np.exp(self._dimension_relevance) / _DOUBLINGS_SCALE
+
+
+def success_probability(known: Points, ok: Costs, points: Points) -> Costs:
+    """Of `points`, by Gaussian process regression on whether each of `known` was ok."""
+    from scipy.linalg import solve
+
+    centre, scale = known.mean(axis=0), math.sqrt(5) / _LENGTH_SCALE
+    known = known - centre
+
+    def covariance(rows: Points) -> Matrix:
+        return _matern(scale * _distances(rows, known)) + _FAILURE_TREND * (rows @ known.T)
+
+    own = covariance(known) + _FAILURE_NOISE * np.eye(len(known))
+    weights = solve(own, ok - ok.mean(), assume_a="pos", check_finite=False)
+    return np.asarray(np.clip(ok.mean() + covariance(points - centre) @ weights, 0.01, 1))
 
 
 def _step(relevance: Costs, gradient: Costs, most: float) -> None:

@@ -213,7 +213,7 @@ class WorkloadSearch:
         while True:
             before = self._left
             for size, count, until in self._visits(max(1, sweeps)):
-                self._propose(size, count, until, transfer_only)
+                self._propose(size, count, until, transfer_only, last=sweeps <= 1)
             sweeps -= 1
             if sweeps <= 0 and self._left == before:
                 break
@@ -221,7 +221,9 @@ class WorkloadSearch:
             with self._in_flight[-1][0].timed():
                 self._finish_all()
 
-    def _propose(self, size: SizeRun, count: int, until: float | None, transfer_only: bool) -> None:
+    def _propose(
+        self, size: SizeRun, count: int, until: float | None, transfer_only: bool, last: bool
+    ) -> None:
         loop = size.loop
         for _ in range(count):
             while len(self._in_flight) >= self._batch:
@@ -230,6 +232,8 @@ class WorkloadSearch:
                 return
             started = time.perf_counter()
             index = next((i for i in size.session.initial if i not in loop.proposed), None)
+            if index is None and last:
+                index = self._proposer.neighbours_winner(size.position)
             if index is None:
                 index = self._proposer.ask(size.position, transfer_only)
             size.searching_seconds += time.perf_counter() - started
