@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from statistics import fmean
+from statistics import fmean, median
 
 import numpy as np
 import pytest
@@ -42,13 +42,13 @@ def test_results_follow_the_sizes_and_share_one_budget(tmp_path):
 
 def test_sizes_guide_each_other_in_both_directions():
     workload = tiles((4, 6, 8, 10, 12, 14))
-    together = [list(tune(workload, budget=60, seed=seed).values()) for seed in range(4)]
+    together = [list(tune(workload, budget=60, seed=seed).values()) for seed in range(5)]
     alone = [
         [tune(workload.make(**size), budget=10, seed=seed) for size in workload.sizes]
-        for seed in range(4)
+        for seed in range(5)
     ]
-    for position in 0, -1:  # the first to be visited, and the last
-        excess = [mean_best(run[position] for run in runs) - 1 for runs in (together, alone)]
+    for part in slice(3), slice(3, None):  # the first to be visited, and the last
+        excess = [median(mean_best(run[part]) - 1 for run in runs) for runs in (together, alone)]
         assert excess[0] < excess[1] / 2
 
 
@@ -325,3 +325,28 @@ def test_shares_fill_the_total_within_their_limits():
         assert (shares <= limits).all()
         rates = (shares / weights)[shares < limits - 1e-9]
         assert np.allclose(rates, rates[:1])
+
+
+@pytest.mark.parametrize("searcher", [None, "bayes:starts=2", "pso"])
+def test_spaces_that_are_too_large_to_list(searcher):
+    def make(n):
+        space = Space({f"p{i}": range(10) for i in range(15 if n == 2 else 22)}, f"p0 >= {n}")
+        return Function(lambda config: 1 + sum(config.values()), space)
+
+    workload = Workload(make, [{"n": 1}, {"n": 2}, {"n": 3}])
+    results = tune(workload, budget=30, seed=0, searcher=searcher)
+    assert sum(counts(results)) == 30
+    assert all(r.best.config["p0"] >= r.size["n"] for r in results.values())
+
+
+def test_an_optimum_beside_a_limit_is_found_with_few_failures():
+    def make(n):
+        def cost(TILE, UNROLL, STAGES):
+            return {"time_ms": tile_cost(n, TILE, UNROLL, STAGES) / (UNROLL * STAGES <= 12)}
+
+        return Function(cost, SPACE)
+
+    results = tune(Workload(make, tiles().sizes), budget=80, seed=0, objective="time_ms").values()
+    assert mean_best(results) < 1.05
+    # Of a random sample, 54% would fail.
+    assert sum(not m.ok for result in results for m in result.measurements) < 0.3 * 80

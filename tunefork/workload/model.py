@@ -110,7 +110,8 @@ def success_probability(known: Points, ok: Costs, points: Points) -> Costs:
     known = known - centre
 
     def covariance(rows: Points) -> Matrix:
-        return _matern(scale * _distances(rows, known)) + _FAILURE_TREND * (rows @ known.T)
+        trend = _FAILURE_TREND * (rows @ known.T)
+        return np.asarray(_matern(scale * _distances(rows, known)) + trend)
 
     own = covariance(known) + _FAILURE_NOISE * np.eye(len(known))
     weights = solve(own, ok - ok.mean(), assume_a="pos", check_finite=False)
@@ -121,7 +122,7 @@ def _step(relevance: Costs, gradient: Costs, most: float) -> None:
     relevance += most * np.tanh((gradient - relevance) / 2)
 
 
-def _distances(first: Matrix, second: Matrix) -> Matrix:
+def _distances(first: Matrix | Points, second: Matrix | Points) -> Matrix:
     squares = first @ (-2 * second.T)
     squares += np.vecdot(first, first)[:, None]
     squares += np.vecdot(second, second)

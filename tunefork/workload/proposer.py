@@ -214,5 +214,5 @@ class Proposer:
         if not len(ok := costs[np.isfinite(costs)]):
             return np.zeros(len(costs))
         best = ok.min()
-        scale = best if self._timed else np.median(ok - best) or np.ptp(ok) or 1
+        scale = best if self._timed else max(abs(best), np.median(ok - best)) or np.ptp(ok) or 1
         return np.asarray(1 / (1 + (costs - best) / scale))

@@ -120,7 +120,9 @@ class WorkloadSearch:
 
     def _weight(self, size: SizeRun) -> float:
         """If the loss at a size falls as 1/n, the best n follows the square root of its weight."""
-        measured = size.loop.measured().values()
+        # Without those in flight, which may or may not have finished: a seed fixes the search.
+        untold = {index for other, index in self._in_flight if other is size}
+        measured = [m for index, m in size.loop.measured().items() if index not in untold]
         failing = len(measured) >= _FAILURES_TO_DEMOTE and not any(m.ok for m in measured)
         return math.sqrt(size.session.result.weight) * (_DEMOTED_WEIGHT if failing else 1)
 
