@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -170,3 +171,16 @@ def test_a_size_that_cannot_run_is_named_before_anything_is_measured():
 
     with pytest.raises(TuningError, match="at n=2: the reference raised ZeroDivisionError"):
         tune(Workload(make, sizes(1, 2)), callback=pytest.fail)
+
+
+def test_identical_devices_share_a_workload_and_different_ones_are_refused(monkeypatch):
+    (cpu,) = tunefork.devices("c")
+    found = [cpu, replace(cpu, index=1)]
+    monkeypatch.setattr("tunefork.targets.select_several", lambda *_: found)
+    workload, seen = Workload(doubling, sizes(1, 2, 3, 4)), set()
+    results = tune(workload, batch=4, callback=lambda _: seen.update(workers()), **QUICK).values()
+    assert [(len(r.ranking), r.details["devices"]) for r in results] == [(3, 2)] * 4
+    assert len(seen) <= 4  # a compiler and a runner for each
+    found[1] = replace(cpu, index=1, name="another")
+    with pytest.raises(TuningError, match="one kind of device"):
+        tune(workload)
