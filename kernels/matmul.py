@@ -40,6 +40,7 @@ _DEFAULT: Config = {
 }
 # Enough tiles of 64×64 to fill a large GPU, and multiply-adds that take less than a second launch.
 _ENOUGH_TILES, _SMALL_PRODUCT = 64, 1 << 24
+_SKINNY = 32
 
 
 def _estimate(size: Mapping[str, Any]) -> list[Config]:
@@ -51,7 +52,7 @@ def _estimate(size: Mapping[str, Any]) -> list[Config]:
     if min(m, n) <= 16:
         thin, wide = "MN" if m <= n else "NM"
         return [base | {f"{thin}WG": 16, f"{thin}DIMC": 4, f"{wide}WG": 64, f"{wide}DIMC": 16}]
-    if min(m, n) <= 32 or m * n < _ENOUGH_TILES * 64 * 64:
+    if min(m, n) <= _SKINNY or m * n < _ENOUGH_TILES * 64 * 64:
         return [base]
     large = base | {"MWG": 64, "NWG": 64, "KWG": 8, "WAVE": 512}
     return [large, large | {"MDIMC": 16, "NDIMC": 16}]  # the second for the widest numbers
@@ -76,6 +77,7 @@ RULES = Rules(
     ],
     default=_DEFAULT,
     estimate=_estimate,
+    shape=lambda size: (size["m"] <= _SKINNY, size["n"] <= _SKINNY),
 )
 
 

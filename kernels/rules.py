@@ -22,6 +22,8 @@ class Rules:
     """Defaults for a known size; the first that fits it is used."""
     estimate: Callable[[Mapping[str, Any]], Sequence[Config]] = lambda size: ()
     """Works further defaults out from the size. They come before the others."""
+    shape: Callable[[Mapping[str, Any]], object] | None = None
+    """Classifies sizes, if a winner is slow at a distant size of another class."""
     baseline: Config = field(default_factory=dict)
     """The parameters that CLBlast lacks, at the values that come closest to its kernel."""
     optional: Sequence[Collection[str]] = ()

@@ -7,23 +7,38 @@ import pyopencl as cl
 import pytest
 from matmul_cases import PRECISIONS, assert_product, random_config, random_size, small_integers
 from pyopencl.array import to_device
-from stored_winners import database  # noqa: F401
+from stored_winners import database, won  # noqa: F401
 
 from tunefork import Final, Launcher, TuningError, kernels, override_parameters
 from tunefork.database import json_file
 from tunefork.database.lookup import find
 from tunefork.database.resolve import resolve_keys
+from tunefork.launching.launcher import find_in_either_language
 from tunefork.tuner.problem.problem import planner_for
 from tunefork.tuner.runtimes.discovery import select
 from tunefork.tuner.runtimes.opencl import opencl_devices
 
 SMALL = {"MWG": 32, "NWG": 32, "KWG": 8, "MDIMC": 8, "NDIMC": 8, "KDIMC": 1, "BUFFERS": 2}
 SMALL |= {"PREFETCH": 2, "SNAKE": 1, "BYCOLUMN": 0, "WAVE": 64, "COPY": 2}
+THIN = SMALL | {"MWG": 16, "MDIMC": 4, "NWG": 64, "NDIMC": 16}
 
 
 @pytest.fixture(scope="module")
 def queue():
     return cl.CommandQueue(cl.Context([opencl_devices()[select().index]]))
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Makes a GPU's description, for which the shipped winners are looked up."""
+    shipped = json_file.read(json_file.SHIPPED)
+    monkeypatch.setattr(json_file, "shipped", lambda: shipped)
+
+    def described(name, platform):
+        language = "cuda" if platform == "CUDA" else "opencl"
+        return replace(select(), name=name, kind="gpu", platform=platform, language=language)
+
+    return described
 
 
 def transfers(queue):
@@ -113,12 +128,44 @@ def test_it_is_tuned_on_first_use(queue):
 
 
 @pytest.mark.parametrize("platform", ["CUDA", "NVIDIA CUDA", "another"])
-def test_a_gpu_gets_tiles_that_suit_the_shape(platform, monkeypatch):
-    shipped = json_file.read(json_file.SHIPPED)
-    monkeypatch.setattr(json_file, "shipped", lambda: shipped)
-    gpu = replace(select(), name="NVIDIA H100", kind="gpu", platform=platform)
+def test_a_gpu_gets_tiles_that_suit_the_shape(platform, gpu):
+    device = gpu("NVIDIA H100", platform)
     large, skinny = (
-        find(resolve_keys("matmul", 32, size), gpu)[0] for size in (3000, (5, 3000, 3000))
+        find(resolve_keys("matmul", 32, size), device)[0] for size in (3000, (5, 3000, 3000))
     )
     assert large.origin == ("default" if platform == "another" else "like device")
     assert skinny.config["MWG"] <= 32 < large.config["MWG"]
+
+
+@pytest.mark.parametrize(
+    ("name", "platform", "elsewhere"),
+    [
+        ("NVIDIA H100 80GB HBM3", "CUDA", "like device"),
+        ("NVIDIA A100", "NVIDIA CUDA", "like device"),
+        ("gfx942", "another", "default"),
+    ],
+)
+def test_a_skinny_winner_serves_only_shapes_like_its_own(name, platform, elsewhere, gpu):
+    device = gpu(name, platform)
+    won(kernels.matmul(8, 3000, 3000), THIN, 1, device)
+
+    def found(*size):
+        return find(resolve_keys("matmul", 32, size), device)[0]
+
+    assert (found(8, 3000, 3000).origin, found(16, 2000, 4096).origin) == (
+        "this size",
+        "nearest size",
+    )
+    for size in (3000, 3000, 3000), (3000, 8, 3000):
+        assert (found(*size).origin, found(*size).config == THIN) == (elsewhere, False)
+    assert (found(2, 20_000, 512).config == THIN) == (elsewhere == "default")
+
+
+def test_cuda_prefers_this_gpus_opencl_winner_to_another_gpus(gpu):
+    won(kernels.matmul(8, 3000, 3000), THIN, 1, gpu("NVIDIA A100", "NVIDIA CUDA"))
+    in_cuda = gpu("NVIDIA A100", "CUDA")
+    tuned, other = (
+        find_in_either_language(resolve_keys("matmul", 32, size), in_cuda)[0]
+        for size in ((8, 3000, 3000), 3000)
+    )
+    assert (tuned.config, other.entry.platform) == (THIN, "CUDA")

@@ -19,6 +19,7 @@ from tunefork.database import storage
 from tunefork.database.conditions import Conditions, conditions_of
 from tunefork.database.entry import Build, Entry
 from tunefork.database.enumerated_space import EnumeratedSpace
+from tunefork.database.size import distance
 from tunefork.kernels.catalogue import Variant, variants_named
 from tunefork.kernels.precision import precision_name
 from tunefork.tuner.errors import InputError
@@ -59,6 +60,14 @@ class KernelKey(ABC):
 
     def require_fit(self, config: Config, device: Device) -> None:  # noqa: B027
         """Raise an `InputError` if the configuration is known not to fit the size or device."""
+
+    def is_near(self, size: Mapping[str, Value]) -> bool:
+        """Whether this device's winner at `size` beats another device's at a closer one."""
+        return True
+
+    def has_shape_of(self, size: Mapping[str, Value]) -> bool:
+        """Whether a winner at `size` beats the default."""
+        return True
 
     def matches(self, entry: Entry) -> bool:
         """Whether the entry has this kernel's name, precision and source hash."""
@@ -128,6 +137,16 @@ class BuiltInKernel(KernelKey):
 
     def complete(self, given: Mapping[str, ParameterValue]) -> Config:
         return self.variant.rules.complete(given)
+
+    def is_near(self, size: Mapping[str, Value]) -> bool:
+        """Where the shape matters, each side must be within a factor of two."""
+        if not (self.size and self.variant.rules.shape):
+            return True
+        return all(distance({name: side}, size) <= 1 for name, side in self.size.items())
+
+    def has_shape_of(self, size: Mapping[str, Value]) -> bool:
+        shape = self.variant.rules.shape
+        return not (self.size and shape) or shape(self.size) == shape(size)
 
     def builds(self, config: Config) -> tuple[Build, ...]:
         """These follow from the installed kernel and the size, so entries do not store them."""

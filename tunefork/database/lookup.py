@@ -177,10 +177,13 @@ def _valid_matches(key: KernelKey, device: Device) -> Iterator[Match]:
 
 
 def _in_order(key: KernelKey, device: Device) -> Iterator[_Candidate]:
-    """Layer by layer: the winners of this very size, and then whatever the dispatch rule allows."""
+    """Layer by layer: the winners of this very size, and then whatever the dispatch rule allows.
+
+    A layer with no winner near the size is ranked together with the next.
+    """
     candidates = sorted(_candidates(key, device), key=lambda each: each[0])
+    winners: dict[int, _Candidate] = {}
     for _, layer in groupby(candidates, key=lambda each: each[0][0]):
-        winners = {}
         for rank, entry, owner in layer:
             if key.matches(entry) and (
                 entry.is_override or entry.conditions.covers(key.conditions)
@@ -189,13 +192,22 @@ def _in_order(key: KernelKey, device: Device) -> Iterator[_Candidate]:
                     yield rank, entry, _describe(entry, owner)
                 if not entry.is_override:
                     winners[id(entry)] = rank, entry, owner
-        entries = [entry for _, entry, _ in winners.values()]
-        for entry, holder in ranked_for(key.size, entries) if key.size else ():
-            rank, _, owner = winners[id(holder)]
-            if entry is holder:
-                yield rank, entry, _describe(entry, owner)
-            elif key.matches(entry):
-                yield (*rank[:-1], entry.time_ms or 0), entry, _describe(entry, owner, "runner-up")
+        if any(key.is_near(entry.size) for _, entry, _ in winners.values()):
+            yield from _dispatched(key, winners)
+            winners = {}
+    if any(key.has_shape_of(entry.size) for _, entry, _ in winners.values()):
+        yield from _dispatched(key, winners)
+
+
+def _dispatched(key: KernelKey, winners: dict[int, _Candidate]) -> Iterator[_Candidate]:
+    """In the order of the dispatch rule. `winners` are by the `id` of their entries."""
+    entries = [entry for _, entry, _ in winners.values()]
+    for entry, holder in ranked_for(key.size, entries) if key.size else ():
+        rank, _, owner = winners[id(holder)]
+        if entry is holder:
+            yield rank, entry, _describe(entry, owner)
+        elif key.matches(entry):
+            yield (*rank[:-1], entry.time_ms or 0), entry, _describe(entry, owner, "runner-up")
 
 
 def _rejects(rejection: Entry, entry: Entry, key: KernelKey, device: Device) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tunefork import api
 from tunefork.database import process_overrides, storage, store_winner
-from tunefork.database.keys import BuiltInKernel
+from tunefork.database.keys import BuiltInKernel, KernelKey
 from tunefork.database.lookup import Match, NothingStored, Parameters, as_parameters, find
 from tunefork.database.winners import record_start
 from tunefork.launching.calls import BuiltInCalls, SizedKernel, UserCalls
@@ -23,6 +23,7 @@ from tunefork.tuner.errors import DeviceError, InputError, TuningError, unknown
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.result import Result
+from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.discovery import devices_for
 from tunefork.tuner.search.loop import StopReason
 
@@ -157,7 +158,7 @@ class Launcher:
 
     def _choose(self, size: _SizeState, kernel: SizedKernel) -> Match:
         if self._tuning is None:
-            return self._find(kernel)[0]
+            return find_in_either_language(kernel.keys, self._queue.device)[0]
         found = self._look_up(kernel)
         if not (size.tuned or any(one.origin in _NEEDS_NO_TUNING for one in found)):
             size.tuned = self._tune(kernel, found, self._tuning)
@@ -168,22 +169,9 @@ class Launcher:
         key = next(key for key in kernel.keys if key.name == name)
         return Match(key, config, "this size", "tuned on first use", ())
 
-    def _find(self, kernel: SizedKernel) -> list[Match]:
-        """In CUDA, a built-in kernel also follows what is stored for the same GPU in OpenCL."""
-        device = self._queue.device
-        found = find(kernel.keys, device)
-        if device.language == "opencl" or not isinstance(found[0].key, BuiltInKernel):
-            return found
-        twin = replace(device, platform=_NVIDIA_OPENCL, local_memory=_STATIC_SHARED_BYTES)
-        if found[0].origin == "default" or _has_override(kernel):
-            in_opencl = find(kernel.keys, twin)
-            if found[0].origin == "default" or in_opencl[0].origin == "override":
-                return in_opencl
-        return found
-
     def _look_up(self, kernel: SizedKernel) -> list[Match]:
         try:
-            return self._find(kernel)
+            return find_in_either_language(kernel.keys, self._queue.device)
         except NothingStored:
             return []
 
@@ -238,9 +226,22 @@ def _queue_for(given: Any) -> Queue:
     return CUDAQueue(handle, owner=given)
 
 
-def _has_override(kernel: SizedKernel) -> bool:
-    stored = [entry for key in kernel.keys for entry in storage.entries(key.name)]
-    return any(entry.is_override for entry in [*process_overrides.entries(), *stored])
+def find_in_either_language(keys: Sequence[KernelKey], device: Device) -> list[Match]:
+    """In CUDA, a built-in kernel also follows what is stored for the same GPU in OpenCL."""
+    found = find(keys, device)
+    if device.language == "opencl" or not isinstance(keys[0], BuiltInKernel):
+        return found
+    twin = replace(device, platform=_NVIDIA_OPENCL, local_memory=_STATIC_SHARED_BYTES)
+
+    def preference(matches: list[Match]) -> tuple[bool, ...]:
+        origin, entry = matches[0].origin, matches[0].entry
+        return origin == "override", bool(entry and entry.device == device.name), bool(entry)
+
+    # A second look-up takes as long as the first, so it is made only if it could be preferred.
+    own = [*process_overrides.entries(), *(e for key in keys for e in storage.entries(key.name))]
+    if found[0].entry and not any(entry.platform == _NVIDIA_OPENCL for entry in own):
+        return found
+    return max(found, find(keys, twin), key=preference)
 
 
 def _tuning_settings(tune: bool | Mapping[str, Any]) -> Mapping[str, Any] | None:
