@@ -38,12 +38,15 @@ class GaussianProcess:
     """A Gaussian process on the normal scores of the costs' ranks, and another on failures.
 
     It learns each parameter's length scale and each prior's weight during the search.
+
+    Args:
+        length_scale: Each parameter's initial length scale, where a feature spans 1. A larger one
+            gives a smoother model.
+        noise: The fraction of the scores' variance that is attributed to noise.
     """
 
     length_scale: float = 2.4
-    """Each parameter's initial length scale, where a feature spans 1. Larger is smoother."""
     noise: float = 0.03
-    """The fraction of the scores' variance that is attributed to noise."""
 
     def __post_init__(self) -> None:
         require_positive("length_scale", self.length_scale, optional=False)

@@ -33,19 +33,23 @@ _PRIOR_PENALTY = 2
 
 @dataclass
 class Bayes:
-    """Bayesian optimisation: propose the configuration with the highest expected improvement.
+    """Bayesian optimisation, named `"bayes"`. It is the default searcher.
 
-    With several objectives, that is the improvement of the front's hypervolume.
+    It fits a surrogate model to the costs so far, and proposes the configuration with the highest
+    expected improvement. With several objectives, that is the improvement of the Pareto front's
+    hypervolume.
 
-    tunefork.tune(problem, searcher=Bayes(priors=["gemm_A100.json"]), budget=50)
+    Args:
+        priors: Results from other devices or problem sizes to learn from, or the paths of their
+            files, as in `Bayes(priors=["gemm_A100.json"])`.
+        surrogate: The model of the costs: a `GaussianProcess`, which is the default, or any model
+            that `tune` accepts.
+        starts: The number of configurations to propose before the surrogate is used.
     """
 
     priors: Sources = ()
-    """Results from other devices or problem sizes, or the paths of their files."""
     surrogate: Any = None
-    """A `GaussianProcess`, which is the default, or any model that `tune` takes."""
     starts: int = 4
-    """How many configurations are proposed before the surrogate is used."""
 
     def __post_init__(self) -> None:
         require_count("starts", self.starts, optional=False)

@@ -173,7 +173,8 @@ def tune(
         target: A `Problem`, a `Function`, or a `Result` to replay. It may also be a list or dict of
             those, or a `Workload`, whose sizes are searched together.
         searcher: The search algorithm, as a `Searcher` or a name such as `"pso"` or
-            `"pso:swarm_size=16+mlp"`. The default is `"bayes"`.
+            `"pso:swarm_size=16+mlp"`. The default is `"bayes"`, or `"full"` if the budget covers
+            the whole space.
         budget: The number of distinct configurations to try for each target, including those that
             fail. It is 200 if no other limit is given. For a workload, this and the next two limits
             cover all its sizes together.

@@ -134,8 +134,8 @@ class Output(WrittenArray):
     """An array that the kernel must write completely, and must not read first.
 
     Its buffer is filled with a marker value (NaN for floats) before the checked launch, so that
-    unwritten elements are detected. An element is correct if `abs(actual - expected) <= atol + rtol
-    * abs(expected)`.
+    unwritten elements are detected. An element is correct if
+    `abs(actual - expected) <= atol + rtol * abs(expected)`.
 
     Args:
         array: A NumPy, PyTorch or CuPy array, or a `Lazy` one. It gives only the shape and the
