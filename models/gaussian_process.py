@@ -8,25 +8,23 @@ import numpy as np
 
 from tunefork.models.embedding import Embedding, Points
 from tunefork.models.gaussian_process_algebra import Kriging
-from tunefork.models.power_of_two import PowerOfTwoPenalty
+from tunefork.models.magnitudes import Magnitudes
 from tunefork.models.priors import PriorScores
-from tunefork.models.regression import one_thread
 from tunefork.models.scores import normal_scores
 from tunefork.models.surrogate import Observations, Posterior, expected_improvement
 from tunefork.tuner.errors import require_positive, require_share
 from tunefork.tuner.search.protocols import Costs, Indices
 from tunefork.tuner.space.space import Space
 
-_EXPLORATION = 0.8
-"""Scales the predicted standard deviation. Below 1, since small budgets favour exploitation."""
-_SIZE_PENALTY = 40
-"""After n measurements, each non-power-of-two value scales the acquisition by exp(-this / n)."""
 _FEWEST_OK = 3
-_SUCCESS_EXPONENT = 5
-"""The acquisition is multiplied by the probability of success raised to this power."""
-_FEWEST_FOR_RELEVANCE = 8
-_RELEVANCE_STEP = 0.3
+_FEWEST_TO_LEARN = 4
+"""From this many scores, the variance and the length scales are estimated."""
+_RELEVANCE_STEP = 0.5
+_RELEVANCE_PRECISION = 1.5
+"""Of the normal prior on each relevance."""
 _RELEVANCE_RANGE = (-5, 4)
+_EXTREME_SCORE = 0.15
+"""What a value at an end of its range adds to the mean, where no measurement is near."""
 _PRIOR_WEIGHT = 0.3
 """The priors' total weight in the mean before any measurement, and its standard deviation."""
 _PRIOR_SCALE = 0.2
@@ -35,7 +33,7 @@ _PRIOR_SCALE = 0.2
 
 @dataclass
 class GaussianProcess:
-    """A Gaussian process on the normal scores of the costs' ranks, and another on failures.
+    """A Gaussian process on the normal scores of the costs' ranks.
 
     It learns each parameter's length scale and each prior's weight during the search.
 
@@ -55,7 +53,7 @@ class GaussianProcess:
     def start(self, space: Space, rng: np.random.Generator, priors: Sequence[PriorScores]) -> None:
         self._codes_of = space.codes_of
         self._embed = Embedding(space.parameters.values())
-        self._size_penalty = PowerOfTwoPenalty(space)
+        self._magnitudes = Magnitudes(space)
         self._prior_scores = priors
         parameters = len(set(self._embed.parameter_of))
         self._parameter_of = np.append(
@@ -68,7 +66,7 @@ class GaussianProcess:
         """The expected improvement."""
         posterior = self.posterior(candidates, observations)
         gain = posterior.known.min() - posterior.mean
-        return expected_improvement(gain, posterior.spread) * posterior.weight
+        return expected_improvement(gain, posterior.spread)
 
     def posterior(self, candidates: Indices, observations: Observations) -> Posterior:
         """In normal scores. Pending proposals reduce the variance, not the mean."""
@@ -80,22 +78,29 @@ class GaussianProcess:
         separate = np.count_nonzero(~failed) >= _FEWEST_OK
         scores = normal_scores(costs[~failed] if separate else costs)
         known = np.concatenate([indices, observations.pending])
-        with one_thread():
-            kriging = Kriging(self._points(known), self.noise)
+        points = self._points(np.concatenate([known, candidates]))
+        kriging = Kriging(points[: len(known)], self.noise)
+        if self._prior_scores:
             residuals, trend = self._regress_on_priors(kriging, indices, scores, candidates)
-            (mean, risk), spread = kriging.predict(
-                [residuals, failed - failed.mean()], self._points(candidates)
-            )
-            if len(scores) >= _FEWEST_FOR_RELEVANCE and scores.any():
-                self._learn_relevance(kriging.gradient(residuals))
-        weight = np.ones(len(candidates))
-        if separate:
-            weight *= np.clip(1 - failed.mean() - risk, 0.01, 1) ** _SUCCESS_EXPONENT
-        if not self._prior_scores:  # priors replace this heuristic
-            weight *= np.exp(-_SIZE_PENALTY / len(known) * self._size_penalty(candidates))
+        else:
+            residuals, trend = self._assumed_trend(indices, scores, candidates)
+        mean, spread = kriging.predict(residuals, points[len(known) :])
+        if len(scores) >= _FEWEST_TO_LEARN and scores.any():
+            spread *= math.sqrt(kriging.variance(residuals))
+            self._learn_relevance(kriging.gradient(residuals))
         known_scores = np.full(len(costs), np.inf)
         known_scores[order[: len(scores)]] = scores
-        return Posterior(known_scores, trend + mean, _EXPLORATION * spread, weight)
+        return Posterior(known_scores, trend + mean, spread)
+
+    def _assumed_trend(
+        self, indices: Indices, scores: Costs, candidates: Indices
+    ) -> tuple[Costs, Costs]:
+        """The scores' residuals, and the trend at the candidates, if extreme values are worse."""
+        known, others = (
+            _EXTREME_SCORE * self._magnitudes.extremeness(self._codes_of(each))
+            for each in (indices[: len(scores)], candidates)
+        )
+        return scores - (known - known.mean()), others - known.mean()
 
     def _regress_on_priors(
         self, kriging: Kriging, indices: Indices, scores: Costs, candidates: Indices
@@ -115,8 +120,7 @@ class GaussianProcess:
 
     def _prior_matrix(self, indices: Indices) -> Points:
         """The priors' scores of these configurations, with a column for each prior."""
-        columns = np.array([prior(indices) for prior in self._prior_scores], dtype=np.float32)
-        return columns.reshape(len(self._prior_scores), len(indices)).T
+        return np.column_stack([prior(indices) for prior in self._prior_scores])
 
     def _points(self, indices: Indices) -> Points:
         points = self._embed(self._codes_of(indices))
@@ -128,7 +132,7 @@ class GaussianProcess:
         return points
 
     def _learn_relevance(self, gradient: Costs) -> None:
-        """One gradient step for each proposal, under a standard normal prior, instead of a fit."""
-        step = np.bincount(self._parameter_of, gradient) - self._relevance
+        """One gradient step for each proposal, instead of a whole fit."""
+        step = np.bincount(self._parameter_of, gradient) - _RELEVANCE_PRECISION * self._relevance
         self._relevance += _RELEVANCE_STEP * np.tanh(step / 2)
         self._relevance = self._relevance.clip(*_RELEVANCE_RANGE)

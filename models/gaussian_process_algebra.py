@@ -1,6 +1,9 @@
-"""Gaussian process regression (kriging) with a Matérn 5/2 kernel and unit variance."""
+"""Gaussian process regression (kriging) with a rational quadratic kernel and unit variance.
 
-from collections.abc import Iterator, Sequence
+It needs only NumPy, since importing SciPy would delay a search's first proposals.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,10 +11,24 @@ from tunefork.models.embedding import Points
 from tunefork.models.features import Matrix
 from tunefork.tuner.search.protocols import Costs
 
+_DECAY = 2.0
+"""The correlation at a distance d is 1 / (1 + this * d²)."""
 _LEAST_NOISE = 1e-4
 """With less, single-precision rounding errors become significant."""
-_BLOCK = 30_000
+_BLOCK = 60_000
 """Covariances computed at a time. Larger blocks leave the CPU cache, and take twice as long."""
+_SMALL_MATRIX = 40
+
+
+def correlations(rows: Points | Matrix, columns: Points | Matrix) -> Matrix:
+    """The kernel between two sets of points, which are in units of the length scale.
+
+    It is a mixture of many length scales, which suits costs that have both trends and cliffs.
+    """
+    squares = rows @ (-2 * _DECAY * columns.T)  # |a - b|² = |a|² + |b|² - 2ab
+    squares += _DECAY * np.vecdot(rows, rows)[:, None]
+    squares += _DECAY * np.vecdot(columns, columns) + 1
+    return np.asarray(np.reciprocal(squares, out=squares))
 
 
 class Kriging:
@@ -22,74 +39,61 @@ class Kriging:
     """
 
     def __init__(self, points: Points, noise: float) -> None:
-        from scipy.linalg import lapack
-
         self._points = points.astype(np.float64)
-        # With `_extended`, one product gives 5(|a|² + |b|² − 2ab), the kernel's squared distance.
-        squares = np.vecdot(self._points, self._points)
-        self._right_factor = 5 * np.vstack([-2 * self._points.T, np.ones(len(points)), squares])
-        self._distances = np.sqrt(np.abs(_extended(self._points) @ self._right_factor))
-        covariance = _matern(self._distances)
-        covariance[np.diag_indices(len(points))] += max(noise, _LEAST_NOISE)
-        factor, _ = lapack.dpotrf(covariance.T, lower=1, overwrite_a=1)
-        self._whitener: Matrix = lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+        self._correlations = correlations(self._points, self._points)
+        covariance = self._correlations + max(noise, _LEAST_NOISE) * np.eye(len(points))
+        self._whitener = _invert_lower_triangle(np.linalg.cholesky(covariance).astype(np.float64))
 
     def whiten(self, values: Matrix | Points) -> Matrix:
         """Transform values at the first points to independent variables of unit variance."""
         return self._whitener[: len(values), : len(values)] @ values
 
-    def mean(self, values: Costs, others: Points) -> Costs:
-        """The posterior mean at `others`, given values at the first points."""
+    def variance(self, values: Costs) -> float:
+        """The maximum-likelihood estimate of the process's variance."""
+        white = self.whiten(values)
+        return float(white @ white) / len(values) + 1e-9
+
+    def mean(self, values: Matrix, others: Points) -> Matrix:
+        """The posterior mean at `others`, given values (or rows of them) at the first points."""
         weights = self._weights(values).astype(np.float32)
-        return np.concatenate([[], *(block @ weights for block in self._covariances(others))])
+        return np.concatenate([block @ weights for block in self._covariances(others)])
 
-    def predict(self, quantities: Sequence[Costs], others: Points) -> tuple[Matrix, Costs]:
-        """A row of posterior means for each quantity, and the posterior standard deviation."""
-        from scipy.linalg import blas
-
-        weights = np.array(list(map(self._weights, quantities)), dtype=np.float32)
-        whitener = self._whitener.astype(np.float32)
+    def predict(self, values: Costs, others: Points) -> tuple[Costs, Costs]:
+        """The posterior mean and standard deviation at `others`."""
+        weights = self._weights(values).astype(np.float32)
+        whitener = self._whitener.T.astype(np.float32)
         means, explained = [], []
         for block in self._covariances(others):
-            means.append(weights @ block.T)
-            white = blas.strmm(1, whitener, block.T, lower=1, overwrite_b=1).T
+            means.append(block @ weights)
+            white = block @ whitener
             explained.append(np.vecdot(white, white))
-        return np.hstack(means), np.sqrt(np.maximum(1 - np.concatenate(explained), 1e-6))
+        return np.concatenate(means), np.sqrt(np.maximum(1 - np.concatenate(explained), 1e-6))
 
     def gradient(self, values: Costs) -> Costs:
-        """The gradient of the log likelihood by the log of each coordinate's squared scale.
-
-        The signal variance is set to its maximum-likelihood estimate.
-        """
+        """The gradient of the log likelihood by the log of each coordinate's squared scale."""
         count = len(values)
-        whitener, distances = self._whitener[:count, :count], self._distances[:count, :count]
-        points, weights = self._points[:count], self._weights(values)[:count]
-        variance = values @ weights / count + 1e-9
-        terms = whitener.T @ whitener - np.outer(weights, weights / variance)
-        terms *= (1 + distances) / np.exp(distances)
-        gradient = terms.sum(axis=1) @ points**2 - (points * (terms @ points)).sum(axis=0)
-        return np.asarray(gradient * 5 / 6)
+        whitener, points = self._whitener[:count, :count], self._points[:count]
+        weights = self._weights(values)[:count]
+        terms = whitener.T @ whitener - np.outer(weights, weights / self.variance(values))
+        terms *= _DECAY * self._correlations[:count, :count] ** 2
+        return np.asarray(terms.sum(axis=1) @ points**2 - (points * (terms @ points)).sum(axis=0))
 
-    def _weights(self, values: Costs) -> Costs:
-        return self.whiten(values) @ self._whitener[: len(values)]
+    def _weights(self, values: Matrix) -> Matrix:
+        return self._whitener[: len(values)].T @ self.whiten(values)
 
-    def _covariances(self, others: Points) -> Iterator[Points]:
+    def _covariances(self, others: Points) -> Iterator[Matrix]:
         """Blocks with a row for each of `others`, and a column for each point."""
-        rows, right_factor = _extended(others), self._right_factor.astype(np.float32)
-        step = _BLOCK // len(self._points)
-        for start in range(0, len(rows), step):
-            squares = rows[start : start + step] @ right_factor
-            yield _matern(np.sqrt(np.abs(squares, out=squares), out=squares))
+        points, step = self._points.astype(np.float32), _BLOCK // len(self._points)
+        for start in range(0, max(1, len(others)), step):
+            yield correlations(others[start : start + step], points)
 
 
-def _extended(points: Points | Matrix) -> Points:
-    return np.column_stack([points, np.vecdot(points, points), np.ones(len(points), points.dtype)])
-
-
-def _matern(distances: Points) -> Points:
-    covariance = distances * (1 / 3)
-    covariance += 1
-    covariance *= distances
-    covariance += 1
-    covariance /= np.exp(distances)
-    return covariance
+def _invert_lower_triangle(lower: Matrix) -> Matrix:
+    """By halves, which is several times quicker than NumPy's general inverse."""
+    if len(lower) <= _SMALL_MATRIX:
+        return np.asarray(np.linalg.inv(lower), dtype=np.float64)
+    half, inverse = len(lower) // 2, np.zeros_like(lower)
+    inverse[:half, :half] = top = _invert_lower_triangle(lower[:half, :half])
+    inverse[half:, half:] = bottom = _invert_lower_triangle(lower[half:, half:])
+    inverse[half:, :half] = -bottom @ lower[half:, :half] @ top
+    return inverse

@@ -9,7 +9,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tunefork.models.surrogate import Observations, Posterior, Surrogate, expected_improvement
+from tunefork.models.surrogate import (
+    Observations,
+    Posterior,
+    Surrogate,
+    expected_improvement,
+    normal_cdf,
+)
 from tunefork.tuner.results import pareto
 from tunefork.tuner.results.pareto import Points
 from tunefork.tuner.search.protocols import Costs, Indices
@@ -50,7 +56,7 @@ class HypervolumeAcquisition:
         front = known[inside][pareto.front(known[inside])]
         reference = (front if self._calls % _WIDE_EVERY else known[ok]).max(axis=0)
         reference += _REFERENCE_MARGIN * np.where((std := known[ok].std(axis=0)) > 0, std, 1)
-        acquisition = _expected_improvement(posteriors, front, reference) * posteriors[0].weight
+        acquisition = _expected_improvement(posteriors, front, reference)
         if (ok & ~inside).any():
             posterior = self._violation.posterior(candidates, violations)
             acquisition *= _probability_inside(posterior, inside, ok & ~inside)
@@ -91,7 +97,5 @@ def _expected_improvement(
 
 
 def _probability_inside(violation: Posterior, inside: _Mask, outside: _Mask) -> Costs:
-    from scipy.special import ndtr
-
     limit = (violation.known[inside].max() + violation.known[outside].min()) / 2
-    return np.asarray(ndtr((limit - violation.mean) / violation.spread))
+    return normal_cdf((limit - violation.mean) / violation.spread)

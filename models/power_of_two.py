@@ -1,4 +1,4 @@
-"""The only assumption made before measuring: sizes that are powers of two tend to be faster."""
+"""An assumption made before measuring: sizes that are powers of two tend to be faster."""
 
 import numpy as np
 

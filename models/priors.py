@@ -23,7 +23,7 @@ from tunefork.tuner.space.space import Space
 
 _BEST_KEPT = 200
 _MOST_FITTED = 256
-_LENGTH_SCALE = 2.5
+_LENGTH_SCALE = 4.0
 _NOISE = 0.05
 
 
@@ -89,11 +89,14 @@ class PriorScores:
         codes = _recoded(prior.space, values)[order]
         # Of those that differ only in parameters that the space lacks, the best counts.
         firsts = np.unique(Lookup(codes, radices).find(codes))
-        codes, self._scores = codes[firsts], normal_scores(prior.costs[order][firsts])
+        codes, costs = codes[firsts], prior.costs[order][firsts]
+        self._outcomes = np.column_stack([normal_scores(costs), costs == np.inf])
+        """For each row of the look-up, its score and whether it failed."""
+        self.has_failures = bool(self._outcomes[:, 1].any())
         self._lookup = Lookup(codes, radices)
         self._space = space
         self._columns = [list(space.parameters).index(name) for name in shared]
-        self._known = np.full(space.size, np.nan, dtype=np.float32) if space.listed else None
+        self._known = np.full((space.size, 2), np.nan, np.float32) if space.listed else None
         self.best_indices = self._completed(codes[:_BEST_KEPT], rng)
         """The prior's best configurations that are valid in the space."""
 
@@ -103,23 +106,30 @@ class PriorScores:
         self._embed = Embedding(values.values())
         with one_thread():
             self._kriging = Kriging(self._embed(codes[fitted]) / _LENGTH_SCALE, _NOISE)
-        self._fitted_scores = self._scores[fitted]
+        self._fitted_outcomes = self._outcomes[fitted]
 
     def __call__(self, indices: Indices) -> Points:
+        return self._outcomes_of(indices)[:, 0]
+
+    def failures(self, indices: Indices) -> Points:
+        """1 where the prior failed and 0 where it was ok; in between where that is predicted."""
+        return self._outcomes_of(indices)[:, 1].clip(0, 1)
+
+    def _outcomes_of(self, indices: Indices) -> Points:
         if self._known is None:
             return self._predict(indices)
-        if len(new := indices[np.isnan(self._known[indices])]):
+        if len(new := indices[np.isnan(self._known[indices, 0])]):
             self._known[new] = self._predict(new)
         return self._known[indices]
 
     def _predict(self, indices: Indices) -> Points:
         codes = self._space.codes_of(indices)[:, self._columns]
         found = self._lookup.find(codes)
-        scores = self._scores[found]
+        outcomes = self._outcomes[found]
         points = self._embed(codes[found < 0]) / _LENGTH_SCALE
         with one_thread():
-            scores[found < 0] = self._kriging.mean(self._fitted_scores, points)
-        return scores.astype(np.float32)
+            outcomes[found < 0] = self._kriging.mean(self._fitted_outcomes, points)
+        return outcomes.astype(np.float32)
 
     def _completed(self, codes: Codes, rng: np.random.Generator) -> Indices:
         """The indices of the valid `codes`, with random values for parameters the prior lacks."""

@@ -1,5 +1,6 @@
 """Adapts scikit-learn regressors to the `Model` protocol."""
 
+import sys
 import warnings
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -71,13 +72,14 @@ class Regressor(Regression):
 
 def one_thread() -> AbstractContextManager[object]:
     """Limit BLAS to one thread, so that a seed gives the same search on any number of cores."""
-    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    pools = _thread_pools("scipy.linalg" in sys.modules)
+    limit: AbstractContextManager[object] = pools.limit(limits=1, user_api="blas")
     return limit
 
 
 @cache
-def _thread_pools() -> Any:
-    import scipy.linalg  # noqa: F401  (only libraries that are loaded by now will be found)
+def _thread_pools(with_scipy: bool) -> Any:
+    """Only loaded libraries are found, so they are looked up again once SciPy has added its own."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

@@ -3,14 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 from typing import Protocol
 
 import numpy as np
 
 from tunefork.models.priors import PriorScores
-from tunefork.models.regression import one_thread
 from tunefork.tuner.errors import SearcherError
 from tunefork.tuner.search.protocols import Costs, Indices, Model
 from tunefork.tuner.space.space import Space
@@ -36,8 +33,6 @@ class Posterior:
     """The observations' costs on that scale."""
     mean: Costs
     spread: Costs
-    weight: Costs
-    """A factor for the acquisition, such as the probability of success."""
 
 
 class Surrogate(Protocol):
@@ -73,11 +68,11 @@ class ModelSurrogate:
         ok = observations.costs[np.isfinite(observations.costs)]
         ones = np.ones(len(candidates))
         if len(ok) < 2:
-            return Posterior(observations.costs, ok[0] * ones, ones, ones)
+            return Posterior(observations.costs, ok[0] * ones, ones)
         mean = np.minimum(self._fit_and_predict(candidates, observations), 2 * ok.max() - ok.min())
         if hasattr(self.model, "spread"):
-            return Posterior(observations.costs, mean, self._spread(candidates), ones)
-        return Posterior(observations.costs, mean, _ASSUMED_SPREAD * (ok.std() or 1) * ones, ones)
+            return Posterior(observations.costs, mean, self._spread(candidates))
+        return Posterior(observations.costs, mean, _ASSUMED_SPREAD * (ok.std() or 1) * ones)
 
     def _fit_and_predict(self, candidates: Indices, observations: Observations) -> Costs:
         ok = observations.costs[np.isfinite(observations.costs)]
@@ -102,14 +97,11 @@ class ModelSurrogate:
 
 def expected_improvement(gain: Costs, spread: Costs) -> Costs:
     """The mean of max(0, x), where x is normal around `gain`."""
-    from scipy.special import ndtr
-
     z = np.divide(gain, spread, dtype=np.float64)
-    return np.asarray(spread * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi)))
+    return np.asarray(spread * (z * normal_cdf(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi)))
 
 
-@cache
-def load_libraries() -> None:
-    """Import what a surrogate will need, which takes most of a second."""
-    with one_thread():
-        import_module("scipy.special")
+def normal_cdf(z: Costs) -> Costs:
+    """Without SciPy, whose import would delay the first proposals."""
+    values = map(math.erfc, (z / -math.sqrt(2)).ravel().tolist())
+    return np.fromiter(values, np.float64, z.size).reshape(z.shape) / 2

@@ -1,5 +1,6 @@
 """Bayesian optimisation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 
 from tunefork.models.gaussian_process import GaussianProcess
 from tunefork.models.hypervolume import HypervolumeAcquisition
-from tunefork.models.power_of_two import PowerOfTwoPenalty
 from tunefork.models.priors import Priors, PriorScores, Sources
 from tunefork.models.registry import as_model
-from tunefork.models.surrogate import ModelSurrogate, Observations, Surrogate, load_libraries
+from tunefork.models.regression import one_thread
+from tunefork.models.surrogate import ModelSurrogate, Observations, Surrogate
+from tunefork.searchers.candidate_weights import CandidateWeights
 from tunefork.searchers.candidates import CandidatePool
 from tunefork.searchers.state import SearchState
 from tunefork.tuner.errors import require_count
@@ -25,10 +27,9 @@ _MOST_PENDING = 64
 
 _BEST_TO_EXPAND = 3
 _FRONT_TO_EXPAND = 6
-_SIZE_PENALTY = 3
-"""In the initial sample, each non-power-of-two value lowers the log probability by this much."""
-_PRIOR_PENALTY = 2
-"""Likewise for each standard deviation by which the priors' score is worse."""
+_PATIENCE = 5
+_LOCAL_SHARE = 0.25
+"""After `_PATIENCE` results with no new best, this share of proposals are the best's neighbours."""
 
 
 @dataclass
@@ -65,7 +66,9 @@ class Bayes:
         self._prior_scores = [PriorScores(prior, space, rng) for prior in Priors.of(self.priors)]
         self._surrogate = self._start_surrogate()
         self._pool = CandidatePool(space, rng, [prior.best_indices for prior in self._prior_scores])
-        self._size_penalty = PowerOfTwoPenalty(space)
+        self._weights = CandidateWeights(space, self._prior_scores)
+        self._initial_count = 0
+        self._told_since_best = 0
         self._told: list[tuple[float, int]] = []
         self._pending: list[int] = []
         self._chosen: list[int] = []
@@ -73,9 +76,12 @@ class Bayes:
         """With several objectives or with bounds: each index's costs, and then its violation."""
         self._front: list[int] = []
 
+    def warm_start(self, indices: Sequence[int]) -> None:
+        for index in indices:
+            self._state.mark_tried(index)
+        self._pending += indices
+
     def ask(self, n: int) -> Sequence[int]:
-        if n == 1:
-            load_libraries()  # overlaps with the workers' start, as the backend is nearly full
         return self._state.propose(self._next)
 
     def tell(self, indices: Sequence[int], costs: Sequence[float]) -> None:
@@ -83,6 +89,17 @@ class Bayes:
             self._state.record(index, cost)
             self._told.append((cost, index))
             self._pending.remove(index)
+            ranking = self._state.ranking
+            self._told_since_best += 1
+            if ranking and ranking[0][1] == index:
+                self._told_since_best = 0
+
+    def tell_seconds(
+        self, indices: Sequence[int], building: Sequence[float], running: Sequence[float]
+    ) -> None:
+        for index, built, ran in zip(indices, building, running, strict=True):
+            if not math.isnan(built):
+                self._weights.add_seconds(index, built, ran)
 
     def tell_objectives(
         self, indices: Sequence[int], costs: Sequence[Sequence[float]], violations: Sequence[float]
@@ -104,7 +121,9 @@ class Bayes:
         return surrogate
 
     def _next(self) -> int:
-        self._chosen = self._chosen or self._choose()
+        if not self._chosen:
+            with one_thread():
+                self._chosen = self._choose()
         self._pending.append(index := self._chosen.pop(0))
         return index
 
@@ -113,30 +132,50 @@ class Bayes:
         best = [index for _, index in state.ranking[:_BEST_TO_EXPAND]]
         if self._front:
             best += self._sample_front(_FRONT_TO_EXPAND)
+        uses_surrogate = state.count >= self.starts and len(self._told) >= 2
+        if uses_surrogate and self._searches_locally():
+            for centre in best:
+                if len(near := state.untried(pool.neighbours(centre))):
+                    return [int(near[np.argmax(self._acquisition(near))])]
         candidates = state.untried(pool.draw(best))
         if not len(candidates):
             return [state.random_untried()]
-        if state.count >= self.starts and len(self._told) >= 2:
-            acquisition = self._acquisition(candidates)
-            # In a long search one fit serves several proposals, since each matters less.
-            return pool.best(
-                candidates, acquisition, 1 + len(self._told) // (2 * _MAX_OBSERVATIONS)
-            )
-        if self._prior_scores and state.count <= len(self._prior_scores):
+        if not uses_surrogate:
+            return pool.best(candidates, self._initial_design(candidates), 1)
+        # In a long search one fit serves several proposals, since each matters less.
+        count = 1 + len(self._told) // (2 * _MAX_OBSERVATIONS)
+        return pool.best(candidates, self._acquisition(candidates), count)
+
+    def _searches_locally(self) -> bool:
+        """A smooth model misses a narrow optimum, which is often one change away from the best."""
+        stalled = self._told_since_best >= _PATIENCE and not self._values
+        return stalled and self._state.rng.random() < _LOCAL_SHARE
+
+    def _initial_design(self, candidates: Indices) -> Costs:
+        """A score for each candidate, of which the highest is proposed."""
+        priors, turn = self._prior_scores, self._initial_count
+        self._initial_count += 1
+        if priors and turn <= len(priors):
             # First the best by the priors' combined scores, then the best of each prior.
-            used = [self._prior_scores[state.count - 1]] if state.count else self._prior_scores
-            scores = np.array([prior(candidates) for prior in used], dtype=np.float64).sum(0)
-            return pool.best(candidates, -scores, 1)
-        penalty = _SIZE_PENALTY * self._size_penalty(candidates)
-        for prior in self._prior_scores:
-            penalty += _PRIOR_PENALTY / len(self._prior_scores) * prior(candidates)
-        return [int(candidates[np.argmax(state.rng.gumbel(size=len(candidates)) - penalty)])]
+            used = [priors[turn - 1]] if turn else priors
+            return np.asarray(-np.sum([prior(candidates) for prior in used], axis=0), np.float64)
+        # With Gumbel noise, the highest is a random draw in proportion to the weights.
+        log_weights = self._weights.initial(candidates, self._state.count)
+        return np.asarray(log_weights + self._state.rng.gumbel(size=len(candidates)))
 
     def _acquisition(self, candidates: Indices) -> Costs:
         observations = self._observations()
-        if not self._values:
-            return self._surrogate.acquisition(candidates, observations)
-        return self._hypervolume(candidates, observations, self._values_at(observations.indices))
+        if self._values:
+            values = self._values_at(observations.indices)
+            acquisition = self._hypervolume(candidates, observations, values)
+            # The costs that were told are infinite outside the bounds too.
+            observations = replace(observations, costs=values[:, -1])
+        else:
+            acquisition = self._surrogate.acquisition(candidates, observations)
+        if not isinstance(self._surrogate, GaussianProcess):
+            return acquisition  # another model is told of failures, and alone decides
+        acquisition *= np.exp(self._weights.of_improvement(candidates, observations))
+        return acquisition
 
     def _values_at(self, indices: Indices) -> pareto.Points:
         return np.array([self._values[index] for index in indices.tolist()])

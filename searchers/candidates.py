@@ -7,9 +7,9 @@ import numpy as np
 from tunefork.tuner.search.protocols import Costs, Indices
 from tunefork.tuner.space.space import Space, neighbour_steps, quick_sample
 
-_RANDOM = 1000
-_KEPT = 300
-_BEST_TO_EXPAND = 6
+_RANDOM = 400
+_KEPT = 100
+_BEST_TO_EXPAND = 3
 _MOST_NEIGHBOURS = 120
 _NEIGHBOURHOODS_KEPT = 256
 
@@ -32,7 +32,7 @@ class CandidatePool:
         space, rng = self._space, self._rng
         if space.listed and space.size <= _RANDOM + _KEPT:
             return rng.permutation(space.size)
-        near = map(self._neighbours, [*around, *self._kept[:_BEST_TO_EXPAND]])
+        near = map(self.neighbours, [*around, *self._kept[:_BEST_TO_EXPAND]])
         drawn = np.sort(np.concatenate([self._kept, *near, quick_sample(space, rng, _RANDOM)]))
         # Shuffled, so that ties do not favour the start of the space.
         return rng.permutation(drawn[np.diff(drawn, prepend=-1) > 0])
@@ -42,7 +42,8 @@ class CandidatePool:
         self._kept = candidates[np.argsort(-acquisition, kind="stable")[:_KEPT]]
         return list(map(int, self._kept[:count]))
 
-    def _neighbours(self, index: int) -> Indices:
+    def neighbours(self, index: int) -> Indices:
+        """The configurations with one parameter changed; a sample, if there are many."""
         if index not in self._neighbourhoods:
             if len(self._neighbourhoods) == _NEIGHBOURHOODS_KEPT:
                 self._neighbourhoods.clear()

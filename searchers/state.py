@@ -74,11 +74,14 @@ class SearchState:
         """
         if self.count == self.budget:
             return []
-        self._tried.add(index := choose())
+        self.mark_tried(index := choose())
+        return [index]
+
+    def mark_tried(self, index: int) -> None:
+        self._tried.add(index)
         if self._tried_mask is not None:
             self._tried_mask[index] = True
         self.count += 1
-        return [index]
 
     def record(self, index: int, cost: float) -> None:
         if math.isfinite(cost):

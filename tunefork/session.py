@@ -171,11 +171,23 @@ class Session:
                 self.progress.add(self.result, loop.known().values())
                 loop.measure(self.previous)
                 loop.measure(self.initial)
+                loop.measure(self._unrepeatable())
                 spent = len(loop.proposed) - len(self.previous)
                 outcome = request.strategy.run(loop, request.budget, spent)
         finally:
             self.end_search(time.perf_counter() - started - loop.waited)
         self.record_outcome(outcome)
+
+    def _unrepeatable(self) -> list[int]:
+        """The journal's part of this search that the searcher would not propose again.
+
+        `bayes` had another algorithm in version 1. Its measurements count like initial ones.
+        """
+        if not (self.journal and self._request.strategy.is_bayesian):
+            return []
+        earlier = dict.fromkeys(self.journal.measured_in_version_1(self.result))
+        room = len(self.previous) + self._planned_count - len(self.loop.proposed)
+        return [index for index in earlier if index not in self.loop.proposed][: max(0, room)]
 
     def _version_1_conditions(self) -> dict[str, str]:
         """Version 1 files lack the cost that an objective replaced, so it is a condition there."""

@@ -92,6 +92,11 @@ class Strategy:
         return self.name == DEFAULT_SEARCHER
 
     @property
+    def is_bayesian(self) -> bool:
+        """Whether its searcher is `Bayes`, at least where the budget does not cover the space."""
+        return self._searcher is None or isinstance(instance_of(self._searcher), Bayes)
+
+    @property
     def is_exhaustive(self) -> bool:
         """Whether it measures every configuration when no budget is given."""
         return isinstance(instance_of(self._searcher), Full)

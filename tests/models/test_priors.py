@@ -77,6 +77,17 @@ def test_the_search_recovers_from_a_misleading_prior():
     assert all(best([backwards], 45, seed) == 1 for seed in range(3))
 
 
+def test_a_priors_failures_are_predicted_where_it_has_no_measurement():
+    space = SPACE.subset(np.random.default_rng(0).permutation(len(SPACE))[:150])
+    rows = [
+        Measurement(c, Status.CRASH) if c["a"] < 3 else Measurement(c, Status.OK, 1, bowl(**c))
+        for c in space
+    ]
+    prior = PriorScores(load_prior(Result("bowl", space, rows)), SPACE, np.random.default_rng(0))
+    predicted = prior.failures(np.arange(len(SPACE))) > 0.5
+    assert (predicted == (SPACE.codes[:, 0] < 3)).mean() > 0.95
+
+
 def test_the_label_identifies_the_content_of_the_priors(files, similar, tmp_path):
     def label(searcher):
         return tunefork.tune(Function(bowl, SPACE), searcher=searcher, budget=1).searcher

@@ -123,6 +123,17 @@ def recording():
     return tunefork.load(FIXTURES / "recording.json")
 
 
+def bowl():
+    """A recording that `bayes` searched."""
+    space = Space({name: range(8) for name in "abcd"})
+    times = [
+        1.0 + sum((x - y) ** 2 for x, y in zip(c.values(), (7, 1, 6, 0), strict=True))
+        for c in space
+    ]
+    rows = [tunefork.Measurement(c, "ok", time, time) for c, time in zip(space, times, strict=True)]
+    return tunefork.Result("bowl", space, rows, device="Recorded device")
+
+
 @dataclass(frozen=True)
 class Case:
     target: Callable

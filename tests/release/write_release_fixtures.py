@@ -9,6 +9,7 @@ import shutil
 from release_cases import (
     CASES,
     FIXTURES,
+    bowl,
     dependencies,
     pinned_environment,
     tune,
@@ -42,6 +43,14 @@ def write_case(name, case):
     print(name, [measurement.status for measurement in result.measurements], flush=True)
 
 
+def write_bayes():
+    tunefork.tune(bowl(), budget=20, seed=3, journal=FIXTURES / "bayes.jsonl")
+    comparison = tunefork.compare(FIXTURES / "recording.json", ["bayes"], 8, 3, jobs=1)
+    comparison.save(folder := FIXTURES / "bayes_comparison")
+    for figure_or_table in set(folder.iterdir()) - {folder / "comparison.json"}:
+        figure_or_table.unlink()
+
+
 def write_json(name, content):
     (FIXTURES / name).write_text(json.dumps(content, indent=1) + "\n")
 
@@ -54,5 +63,6 @@ if __name__ == "__main__":
         write_recording()
         for name, case in CASES.items():
             write_case(name, case)
+        write_bayes()
         tune_axpy_by_command(FIXTURES / "state")
         write_json("interface.json", describe_interface())

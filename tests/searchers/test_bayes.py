@@ -1,5 +1,7 @@
 import math
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -65,6 +67,86 @@ def test_it_learns_to_avoid_failures():
     costs = np.array([search(Bayes(), BOWL, mostly_failing, 70, seed)[1] for seed in range(4)])
     assert np.isinf(costs[:, 20:]).mean() < 0.67  # of the space, 0.83
     assert costs.min(axis=1).mean() <= 3
+
+
+TILES = Space({**{side: [16, 32, 64, 128, 256, 512] for side in "mnk"}, "stages": range(1, 9)})
+
+
+def tiled(m, n, k, stages):
+    """Over half fail, and the best is at the limit."""
+    if (m + n) * k * stages > 65_536:
+        return math.inf
+    return 1 + abs(math.log2(m / 128)) + abs(math.log2(n / 128)) + 32 / k + 2 / stages
+
+
+def test_it_finds_an_optimum_at_a_resource_limit():
+    best = min(tiled(**config) for config in TILES)
+    costs = np.array([search(Bayes(), TILES, tiled, 50, seed)[1] for seed in range(5)])
+    assert np.median(costs.min(axis=1)) == best
+
+
+@pytest.mark.parametrize("end", [0, 7])
+def test_the_ends_of_ranges_are_tried_later_but_found(end):
+    def slope(**config):
+        return sum(abs(value - end) for value in config.values())
+
+    space = Space({name: range(8) for name in "abcde"})
+    for seed in range(2):
+        indices, costs = search(Bayes(), space, slope, 50, seed)
+        assert not np.isin(space.codes[indices[:4]], [0, 7]).any()
+        assert costs.min() == 0
+
+
+def test_when_time_is_the_budget_it_prefers_what_is_quick_to_build():
+    def seconds_spent(timed, seed):
+        searcher, total = Bayes(), 0
+        searcher.start(BOWL, np.random.default_rng(seed), 50)
+        while asked := searcher.ask(1):
+            config = BOWL[asked[0]]
+            total += (building := 2.0 ** config["e"])
+            if timed:
+                searcher.tell_seconds(asked, [building], [0.01])
+            searcher.tell(asked, [bowl(**config | {"e": 3})])
+        return total
+
+    with_times, without = (sum(seconds_spent(timed, s) for s in range(3)) for timed in (1, 0))
+    assert with_times < 0.75 * without
+
+
+def test_builds_of_unknown_or_no_time_are_accepted_in_any_order():
+    searcher = Bayes()
+    searcher.start(BOWL, np.random.default_rng(0), 24)
+    for building in math.nan, 1e-9, 1e6:
+        for index in reversed([index for _ in range(8) for index in searcher.ask(1)]):
+            searcher.tell_seconds([index], [building], [0.0])
+            searcher.tell([index], [bowl(**BOWL[index])])
+    assert not searcher.ask(1)
+
+
+@pytest.mark.parametrize("given_as", ["initial", "previous"])
+def test_it_learns_from_what_was_measured_before_it_started(given_as):
+    function = Function(bowl, BOWL)
+    earlier = tunefork.tune(function, searcher="random", budget=60, seed=0)
+    keywords = {
+        "initial": {"initial": [m.config for m in earlier.measurements], "budget": 64},
+        "previous": {"previous": earlier, "budget": 4},
+    }[given_as]
+    result = tunefork.tune(function, seed=0, **keywords)
+    assert len(result.measurements) == 64
+    # Blind proposals would cost about 20 near the centre, and more elsewhere.
+    assert max(m.cost for m in result.measurements[60:]) < 12
+    assert result.best.cost < earlier.best.cost
+
+
+def test_a_search_does_not_import_scipy():
+    program = (
+        "import sys, tunefork\n"
+        "space = tunefork.Space({'x': range(30), 'y': range(30)})\n"
+        "function = tunefork.Function(lambda x, y: x / (y % 2), space)\n"
+        "tunefork.tune(function, budget=20, seconds=600)\n"
+        "print('scipy' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
 
 
 def test_it_tolerates_noise():
@@ -182,25 +264,31 @@ def test_a_bad_setting_is_named(make, message):
 
 def test_the_algebra_agrees_with_scikit_learn():
     from sklearn.gaussian_process import GaussianProcessRegressor
-    from sklearn.gaussian_process.kernels import Matern
+    from sklearn.gaussian_process.kernels import RationalQuadratic
 
     rng = np.random.default_rng(0)
-    points, others = rng.random((2, 30, 4), dtype=np.float32)
+    points, others = rng.random((2, 90, 4), dtype=np.float32)
     values = rng.normal(size=20)
 
-    def reference(scale, count, targets):
-        regressor = GaussianProcessRegressor(scale * Matern([1] * 4, nu=2.5), alpha=0.05 * scale)
-        return regressor.set_params(optimizer=None).fit(points[:count].astype(float), targets)
+    def reference(scale, count, targets, stretch=1):
+        kernel = scale * RationalQuadratic(length_scale=0.5, alpha=1)
+        regressor = GaussianProcessRegressor(kernel, alpha=0.05 * scale, optimizer=None)
+        return regressor.fit(points[:count].astype(float) * stretch, targets)
 
     kriging, fitted = Kriging(points, 0.05), reference(1.0, 20, values)
-    (mean,), left = kriging.predict([values], others)
+    mean, left = kriging.predict(values, others)
     assert mean == pytest.approx(kriging.mean(values, others), abs=1e-4)
     assert mean == pytest.approx(fitted.predict(others), abs=1e-3)
-    _, spread = reference(1.0, 30, np.zeros(30)).predict(others, return_std=True)
+    _, spread = reference(1.0, 90, np.zeros(90)).predict(others, return_std=True)
     assert left == pytest.approx(spread, abs=1e-3)
-    scaled = reference(values @ fitted.alpha_ / 20, 20, values)
-    _, gradient = scaled.log_marginal_likelihood(scaled.kernel_.theta, eval_gradient=True)
-    assert kriging.gradient(values) == pytest.approx(-gradient[1:] / 2, abs=1e-3)
+    assert kriging.variance(values) == pytest.approx(values @ fitted.alpha_ / 20)
+
+    def likelihood(log_squared_scales):
+        stretched = reference(kriging.variance(values), 20, values, np.exp(log_squared_scales / 2))
+        return stretched.log_marginal_likelihood_value_
+
+    gradient = [(likelihood(step) - likelihood(-step)) / 2e-4 for step in 1e-4 * np.eye(4)]
+    assert kriging.gradient(values) == pytest.approx(gradient, abs=1e-3)
 
 
 @pytest.mark.parametrize("settings", ["mine.py:Forest", "mine.py:Forest:trees=3,starts=5"])

@@ -41,7 +41,14 @@ def test_results_follow_the_sizes_and_share_one_budget(tmp_path):
 
 
 def test_sizes_guide_each_other_in_both_directions():
-    workload = tiles((4, 6, 8, 10, 12, 14))
+    def make(n):
+        # The best is at the ends of two ranges, since `bayes` starts from the middle unaided.
+        def cost(TILE, UNROLL, STAGES):
+            return tile_cost(n, TILE, UNROLL - 2, STAGES + 1)
+
+        return Function(cost, SPACE, "tiles")
+
+    workload = Workload(make, [{"n": 2**e} for e in (4, 6, 8, 10, 12, 14)])
     together = [list(tune(workload, budget=60, seed=seed).values()) for seed in range(5)]
     alone = [
         [tune(workload.make(**size), budget=10, seed=seed) for size in workload.sizes]

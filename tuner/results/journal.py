@@ -214,6 +214,21 @@ class JournalWriter:
         configs = [record.measurement.config for run in runs for record in run.measured]
         return [i for i in self._backend.space.indices(configs).tolist() if i in self.recalled]
 
+    def measured_in_version_1(self, result: Result) -> list[int]:
+        """What runs of this searcher and seed measured in that version, in the order proposed."""
+        found = [
+            record
+            for run in self._earlier
+            if run.start.version == 1 and _latest_start([run], result.searcher, result.seed)
+            for record in sorted(run.measured, key=lambda record: record.position)
+        ]
+        indices = self._backend.space.indices([record.measurement.config for record in found])
+        return [
+            index
+            for index, record in zip(indices.tolist(), found, strict=True)
+            if index >= 0 and record.fingerprint == self._backend.fingerprint(index)
+        ]
+
     def start(self, result: Result) -> None:
         assert result.seed is not None
         self._file.append(

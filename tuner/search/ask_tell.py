@@ -3,14 +3,19 @@
 import math
 import operator
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import cast
 
 from tunefork.tuner.errors import SearcherError, TuningError, describe_exception
 from tunefork.tuner.results.measurement import Measurement
-from tunefork.tuner.search.protocols import MultiObjectiveSearcher, Searcher, TimeAwareSearcher
+from tunefork.tuner.search.protocols import (
+    MultiObjectiveSearcher,
+    Searcher,
+    TimeAwareSearcher,
+    WarmStartSearcher,
+)
 from tunefork.tuner.search.scalarisation import Scalariser
 from tunefork.tuner.space.space import Space, canonical_indices, describe_size
 
@@ -40,6 +45,13 @@ class AskTell:
     def stalled(self) -> bool:
         return self._repeats >= repeat_limit(len(self.proposed))
 
+    def warm_start(self, measured: Mapping[int, Measurement]) -> None:
+        """Tell the searcher what was measured before it started, if it can use that."""
+        if measured and isinstance(self.searcher, WarmStartSearcher):
+            with errors_of(self.searcher):
+                self.searcher.warm_start(indices := list(measured))
+            self._report(indices, indices, list(measured.values()))
+
     def ask(self) -> list[int] | None:
         """The new indices of one more ask; None if the batch is full or nothing is proposed."""
         if self._in_flight >= self.batch or len(self.proposed) >= self.limit or self.stalled:
@@ -64,6 +76,10 @@ class AskTell:
         self.awaiting.remove(proposals)
         self._in_flight -= len(proposals)
         own = [self._aliases[index] for index in proposals] if self._aliases else proposals
+        self._report(own, proposals, measured)
+
+    def _report(self, own: list[int], indices: list[int], measured: Sequence[Measurement]) -> None:
+        """`own` are the `indices` as the searcher gave them."""
         with errors_of(searcher := self.searcher):
             if self.objectives and isinstance(searcher, MultiObjectiveSearcher):
                 costs = [m.costs if m.ok else (math.inf,) * self.objectives for m in measured]
@@ -74,7 +90,7 @@ class AskTell:
                 building = [round(m.compile_ms / 1000, 9) or math.nan for m in measured]
                 running = [round(m.run_ms / 1000, 9) for m in measured]
                 cast(TimeAwareSearcher, searcher).tell_seconds(own, building, running)
-            searcher.tell(own, list(map(self.scalarise, proposals, measured)))
+            searcher.tell(own, list(map(self.scalarise, indices, measured)))
 
     def _checked_ask(self, count: int) -> list[int]:
         name = type(self.searcher).__name__

@@ -138,6 +138,7 @@ class Loop:
                 self._objectives,
                 tells_seconds=timed and isinstance(searcher, TimeAwareSearcher),
             )
+            search.warm_start(self.measured())
             stop_reason = self._ask_and_tell(search, until)
             self._speculation = None
             if stop_reason:

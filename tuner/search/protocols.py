@@ -92,6 +92,14 @@ class TimeAwareSearcher(Protocol):
 
 
 @runtime_checkable
+class WarmStartSearcher(Protocol):
+    """An optional extension of `Searcher`, to learn from what the run measured before it began."""
+
+    def warm_start(self, indices: Sequence[int]) -> None:
+        """Called after `start`. These count as its first ask, and towards its budget."""
+
+
+@runtime_checkable
 class Model(Protocol):
     """The protocol of a model: it predicts the costs of configurations from measured ones.
 

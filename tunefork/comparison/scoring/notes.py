@@ -1,6 +1,7 @@
 """The notes below a comparison's tables: failures, and what limits the meaning of its figures."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -30,6 +31,11 @@ def all_notes(analysis: Analysis) -> Iterator[str]:
         if noted := [run.notes[0] for run in runs if run.notes]:
             yield f"{searcher} has a note on {len(noted)} of {len(runs)} runs, like: {noted[0]}"
         yield from _identical_repeats(searcher, searcher_runs)
+        if _is_earlier_bayes(searcher_runs.description, runs):
+            yield (
+                f"The runs of {searcher} were made by release 0.1.0, whose bayes had another "
+                "algorithm. Add it again to replace them."
+            )
     finished = [np.isfinite(runs).sum(axis=0) for runs in analysis.finals.values()]
     if np.min(finished) < _FEWEST_REPEATS:
         yield "With so few repeats the intervals are too narrow, and the tests lack power."
@@ -53,6 +59,12 @@ def all_notes(analysis: Analysis) -> Iterator[str]:
                 f"On {scorer.target.name} random search is near the optimum from the first "
                 "evaluation, so every score is 0."
             )
+
+
+def _is_earlier_bayes(description: str, runs: Sequence[Run]) -> bool:
+    """Only runs from a version 1 file lack their overhead, also once they are saved again."""
+    from_version_1 = any(run.overhead is None and not run.error for run in runs)
+    return from_version_1 and re.match(r"bayes($|[:+])", description) is not None
 
 
 def _too_few_targets(analysis: Analysis) -> Iterator[str]:
