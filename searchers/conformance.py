@@ -13,7 +13,7 @@ from tunefork.searchers.registry import as_searcher
 from tunefork.tuner.errors import ConformanceError
 from tunefork.tuner.search.ask_tell import repeat_limit
 from tunefork.tuner.search.budget import DEFAULT_COUNT
-from tunefork.tuner.search.protocols import Searcher
+from tunefork.tuner.search.protocols import Searcher, TimeAwareSearcher
 from tunefork.tuner.space.conditions import Conditional
 from tunefork.tuner.space.permutation import Permutation
 from tunefork.tuner.space.space import Space, canonical_indices, describe_size
@@ -148,13 +148,22 @@ class _Run:
                 if len(seen) <= budget:
                     pending.append(proposed)
             elif pending:
-                proposed = pending.popleft()
-                self.searcher.tell(proposed, [self.case.cost(index) for index in proposed])
+                self._tell(pending)
             else:
                 raise self.violation(
                     "whole budget",
                     f"it proposed nothing after {len(seen)} configurations, with no cost pending",
                 )
+
+    def _tell(self, pending: deque[list[int]]) -> None:
+        """In the largest batch, time is the budget for a searcher that supports that."""
+        searcher = self.searcher
+        if self.batch == _BATCH_SIZES[-1] and isinstance(searcher, TimeAwareSearcher):
+            pending.rotate(-(pending[0][0] % len(pending)))
+            building = [_rugged(index) if index % 4 else math.nan for index in pending[0]]
+            searcher.tell_seconds(pending[0], building, [0.01] * len(building))
+        proposed = pending.popleft()
+        searcher.tell(proposed, [self.case.cost(index) for index in proposed])
 
     def _ask(self, room: int) -> list[int]:
         given = self.searcher.ask(room)

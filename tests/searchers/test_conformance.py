@@ -148,3 +148,25 @@ def test_the_error_names_the_rule_that_was_broken(searcher, rule, detail):
         check_searcher(searcher())
     assert raised.value.rule == rule
     assert isinstance(raised.value, TuningError)
+
+
+def test_a_searcher_that_takes_seconds_must_accept_results_in_any_order():
+    class Timed(Naive):
+        def tell_seconds(self, indices, building, running):
+            assert len(indices) == len(building) == len(running)
+
+    class InOrder(Timed):
+        def start(self, space, rng, budget):
+            super().start(space, rng, budget)
+            self.asked = []
+
+        def ask(self, n):
+            self.asked.append(list(super().ask(1)))
+            return self.asked[-1]
+
+        def tell(self, indices, costs):
+            assert indices == self.asked.pop(0)
+
+    check_searcher(Timed())
+    with pytest.raises(ConformanceError, match="batch 16"):
+        check_searcher(InOrder())
