@@ -161,3 +161,21 @@ class ExclusiveProcess(OpenCLRuntime):
 class UnknownCPU(OpenCLRuntime):
     def compile(self, program):
         raise DriverError("error: unknown target CPU 'generic'")
+
+
+class SlowToOpen(OpenCLRuntime):
+    """Takes a second to open, and writes down that and the name of each kernel that it launches."""
+
+    def __init__(self, device):
+        self.log("opening")
+        time.sleep(1)
+        super().__init__(device)
+        self.log("opened")
+
+    def launch(self, kernel):
+        self.log(kernel[0].function_name)
+        return super().launch(kernel)
+
+    def log(self, event):
+        with Path(os.environ["EVENTS"]).open("a") as log:
+            print(event, file=log)

@@ -35,6 +35,8 @@ class ExecutorSetup:
     """A method of the executor, like `KernelExecutor.probe`, that shows the device to work."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Defaults for the workers' environment, in place of those that suit kernels."""
+    spin: Callable[..., list[float]] | None = None
+    """A method of the executor, like `KernelExecutor.spin`, that warms the device up."""
 
 
 class Job(ABC):

@@ -51,6 +51,7 @@ def set_up_kernels(
         share(data.buffers, data.expected, folder, data.check is not None),
         verification,
         KernelExecutor.probe,
+        spin=KernelExecutor.spin,
     )
 
 

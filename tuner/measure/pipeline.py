@@ -6,7 +6,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -237,10 +237,17 @@ class MeasurementPipeline:
             yield
 
     def start_runner(self) -> None:
-        """Start it and upload the arrays, which would otherwise wait for the first build."""
+        """Start it, upload the arrays and warm a GPU up, all during the first build."""
         with self.using_runner():
-            if not self._runner.started:
-                self._runner.start()
+            if self._runner.started:
+                return
+            self._runner.start()
+            if self._setup.spin and not self.workers.on_cpu:
+                limit = TimeLimit("warming up", TimeLimit.INITIAL_SECONDS)
+                spin = partial(self._runner.call, limit, self._setup.spin)
+                with suppress(Failure):  # the first configuration then warms it up
+                    timing.warm_up(spin, min(spin(1)))
+                    self._device.last_launch = time.monotonic()
 
     def verify(self, candidate: Candidate, unload_others: bool = True) -> None:
         """Load it into the runner, launch it once, and check the result."""

@@ -64,7 +64,9 @@ class SharedWorkers:
         if (key := (job.device, job.runtime)) not in self._by_device:
             binaries = DiskCache(job.device, job.runtime, self._supervisor.folder)
             environment = {**binaries.environment, **setup.environment}
-            common = WorkerSettings(self._supervisor, job.device, setup.make_executor, environment)
+            common = WorkerSettings(
+                self._supervisor, job.device, setup.make_executor, environment, job.runtime
+            )
             # The default limits leave time for a compiler to start up.
             pool = WorkerPool(common, compilers, warm_up_compilers=timeout is not None)
             check = MachineCheck(common, setup.probe)

@@ -8,6 +8,7 @@ import math
 import re
 import weakref
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -36,10 +37,11 @@ _USAGE = re.compile(
     r"Function properties for (\S+)\n.*?(\d+) bytes spill stores.*\n.*?Used (\d+) registers"
 )
 _STATISTICS = re.compile(r"^ptxas +(info|\.).*\n?", re.MULTILINE)
-_DELAY_KERNEL = """
+_DELAY_SOURCE = """
 extern "C" __global__ void delay() {
     for (const long long start = clock64(); clock64() - start < 60000;) {}
 }"""
+_DELAY = Program(_DELAY_SOURCE, ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +80,13 @@ class CUDARuntime:
         if stream is not None:
             self._stream = stream
         self.cache_bytes = min(_CACHE_FLUSH_BYTES, device.global_memory // 32 * 4)
-        self.checker: DeviceChecker | None = KernelChecker(
-            self, device.max_work_group, opencl_in_cuda.PRELUDE
-        )
+        checker = KernelChecker(self, device, opencl_in_cuda.PRELUDE)
+        self.checker: DeviceChecker | None = checker
+        self._built_in = [checker.program, _DELAY]
+        self._binaries: dict[Program, Future[Binary]] = {}
 
     def warm_up_compiler(self) -> None:
-        self.compile(Program(_DELAY_KERNEL, ()))
+        self.compile(_DELAY)
 
     def compile(self, program: Program) -> Binary:
         return compile_for(self._device._architecture, program)
@@ -92,9 +95,11 @@ class CUDARuntime:
     def load(self, program: Program, binary: Binary | None) -> Any:
         from cuda.core import ObjectCode
 
-        binary = binary or self.compile(program)
-        assert binary.code
         self._open()
+        if binary is None:
+            started = self._binaries.get(program)
+            binary = started.result() if started else self.compile(program)
+        assert binary.code
         return ObjectCode.from_cubin(binary.code), binary.mangled
 
     @_driver_errors()
@@ -178,6 +183,9 @@ class CUDARuntime:
 
     @cached_property
     def _stream(self) -> Any:
+        # Opening the device takes about as long as compiling these, which it will need next.
+        compiling = ThreadPoolExecutor(1)
+        self._binaries = {each: compiling.submit(self.compile, each) for each in self._built_in}
         from cuda import core
 
         with _driver_errors():
@@ -186,7 +194,7 @@ class CUDARuntime:
 
     @cached_property
     def _delay(self) -> _Kernel:
-        step = Step(Program(_DELAY_KERNEL, ()), "delay", global_size=(1,), local_size=(1,))
+        step = Step(_DELAY, "delay", global_size=(1,), local_size=(1,))
         return self.bind(self.load(step.program, None), step, [])
 
     def _enqueue(self, kernel: _Kernel) -> None:

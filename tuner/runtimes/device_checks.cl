@@ -17,6 +17,13 @@ __kernel void checksum(__global const uint* words, ulong count, __global uint* a
     atomic_add(answer, sum);
 }
 
+// Arithmetic for every work-item, which brings an idle GPU up to its clock frequency.
+__kernel void spin(ulong count, __global uint* answer) {
+    uint state = (uint)get_global_id(0);
+    for (uint step = 0; step < 4096; step++) state = (state ^ (state >> 15)) * 0x85EBCA77u + step;
+    if (state == (uint)count) *answer = 1;
+}
+
 #define COMPARE(name, Stored, Number, load)                                          \
     __kernel void name(__global const Stored* actual, __global const Stored* expected, \
                        Number rtol, Number atol, ulong count, __global uint* answer) { \

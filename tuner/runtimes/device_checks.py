@@ -7,20 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.plan import Program, Step
 from tunefork.tuner.runtimes.runtime import Kernel, Memory, Module, Runtime
 
 _SPAN = 64
+_SPIN_GROUPS_PER_UNIT = 16
 
 
 class KernelChecker:
-    def __init__(self, runtime: Runtime, max_work_group: int, prelude: str = "") -> None:
+    def __init__(self, runtime: Runtime, device: Device, prelude: str = "") -> None:
         """`prelude` defines what the runtime's language lacks of OpenCL C."""
         self._runtime = runtime
         source = prelude + files(__package__).joinpath("device_checks.cl").read_text("utf-8")
-        self._program = Program(source, (f"-DSPAN={_SPAN}",))
-        self._group = min(256, max_work_group)
+        self.program = Program(source, (f"-DSPAN={_SPAN}",))
+        self._group = min(256, device.max_work_group)
+        self._spin_groups = _SPIN_GROUPS_PER_UNIT * device.compute_units
         self._kernel = cache(self._bind)
+
+    def spin(self, count: int) -> list[float]:
+        kernel = self._kernel("spin", (), self._spin_groups * self._group * _SPAN)
+        events = [self._runtime.launch(kernel) for _ in range(count)]
+        return list(map(self._runtime.elapsed_ms, events))
 
     def checksum(self, memory: Memory, nbytes: int) -> int:
         return self._scan("checksum", [memory], nbytes // 4)
@@ -52,12 +60,12 @@ class KernelChecker:
     def _bind(self, name: str, arguments: tuple[object, ...], count: int) -> Kernel:
         items = -(-count // (_SPAN * self._group)) * self._group
         arguments = (*arguments, np.uint64(count).tobytes(), self._answer)
-        step = Step(self._program, name, global_size=(items,), local_size=(self._group,))
+        step = Step(self.program, name, global_size=(items,), local_size=(self._group,))
         return self._runtime.bind(self._module, step, arguments)
 
     @cached_property
     def _module(self) -> Module:
-        return self._runtime.load(self._program, None)
+        return self._runtime.load(self.program, None)
 
     @cached_property
     def _answer(self) -> Memory:

@@ -81,7 +81,7 @@ class OpenCLRuntime:
         # NVIDIA reports its first-level caches here, and not the far larger second.
         reported = 2 * self._device.global_mem_cache_size
         self.cache_bytes = min(max(reported, _MIN_CACHE_BYTES), device.max_allocation // 8 * 4)
-        self.checker: DeviceChecker | None = KernelChecker(self, device.max_work_group)
+        self.checker: DeviceChecker | None = KernelChecker(self, device)
 
     def warm_up_compiler(self) -> None:
         # The process id keeps the program out of the driver's cache.

@@ -39,7 +39,10 @@ class Binary:
 
 
 class DeviceChecker(Protocol):
-    """Checks large arrays on the device, so that they need not be downloaded."""
+    """Built-in kernels. They check large arrays on the device, which saves downloading them."""
+
+    def spin(self, count: int) -> list[float]:
+        """Keep the device busy with `count` short launches. Returns their milliseconds."""
 
     def checksum(self, memory: Memory, nbytes: int) -> int: ...
 

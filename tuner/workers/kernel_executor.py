@@ -139,6 +139,12 @@ class KernelExecutor:
             return False
         return True
 
+    def spin(self, count: int) -> list[float]:
+        """The times of `count` launches of a built-in kernel that only keeps the device busy."""
+        if not (checker := self._runtime.checker):
+            raise DriverError("this runtime has no built-in kernels")
+        return checker.spin(count)
+
     def probe(self, launch: bool) -> None:
         """Build a trivial kernel that no cache holds and, if `launch`, run it."""
         runtime, number = self._runtime, secrets.randbits(31)

@@ -1,5 +1,6 @@
 """The entry point of a worker process: serve the parent's requests until it exits."""
 
+import pkgutil
 import resource
 import sys
 from functools import partial
@@ -14,8 +15,11 @@ from tunefork.tuner.workers.process import Failure, Reply
 
 
 def main(connection: "Connection[tuple[Reply, object], Any]") -> None:
-    """The first message is the executor's factory; each later one is a method and its arguments."""
+    """It gets a runtime to import, the executor's factory, and then methods and their arguments."""
     try:
+        if runtime := connection.recv():
+            pkgutil.resolve_name(runtime)
+        connection.send((Reply.OK, None))
         executor: Executor = connection.recv()()
     except DriverError as error:
         connection.send((Reply.FATAL, str(error)))

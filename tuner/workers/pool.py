@@ -16,6 +16,8 @@ from tunefork.tuner.workers.shared_arrays import LARGE_BYTES
 _HOST_BYTES_PER_WORKER = 600 << 20
 _DEVICE_BYTES_PER_CONTEXT = 600 << 20
 _POLL_SECONDS = 0.05
+_OPENING_AT_ONCE = 3
+"""A GPU's driver interleaves the contexts that it is creating, so all would be late together."""
 
 
 def compiles_at_launch(device: Device) -> bool:
@@ -163,11 +165,15 @@ class WorkerPool(WorkerGroup):
         self.cancel = settings.cancel
         self.on_cpu = settings.device.kind == "cpu"
         self.runner = Worker("runner", settings)
-        workers = [Worker("compiler", settings, warm_up_compilers) for _ in range(compilers)]
+        self._compilers_open_device = _compilers_open_device(settings.device)
+        contend = self._compilers_open_device and not self.on_cpu
+        opening = threading.Semaphore(_OPENING_AT_ONCE) if contend else None
+        workers = [
+            Worker("compiler", settings, warm_up_compilers, opening) for _ in range(compilers)
+        ]
         self.compilers = CompilerPool(workers, self.cancel)
         self.runner_lock = threading.RLock()
         """Held by the thread that uses the runner."""
-        self._compilers_open_device = _compilers_open_device(settings.device)
         self.runner.free_device = self._retire_compilers
 
     @contextmanager

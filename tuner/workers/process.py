@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
@@ -94,6 +94,8 @@ class WorkerSettings:
     """Is pickled, and called in the worker."""
     environment: Mapping[str, str]
     """Defaults for the workers' environment."""
+    runtime: str = ""
+    """The `module:attribute` of a runtime, which is imported before the executor is made."""
     cancel: threading.Event = field(default_factory=threading.Event)
     """While it is set, busy workers are killed and their calls raise `Cancelled`."""
     machine: Machine = field(init=False)
@@ -109,8 +111,16 @@ class Worker:
     One thread at a time may use it; `pause` and `kill` may come from another.
     """
 
-    def __init__(self, name: str, settings: WorkerSettings, warm_up_compiler: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: WorkerSettings,
+        warm_up_compiler: bool = False,
+        opening: threading.Semaphore | None = None,
+    ) -> None:
+        """`opening` is held while the process opens the device, but not while it imports."""
         self._settings, self._warm_up_compiler = settings, warm_up_compiler
+        self._opening = opening or nullcontext()
         self._data: object = None
         self._loaded: object = None
         self._log = settings.supervisor.folder / f"{name}-{next(_LOG_NUMBERS)}.log"
@@ -147,7 +157,9 @@ class Worker:
             raise Cancelled
         try:
             self._spawn()
-            self._request(self._settings.make_executor, limit)
+            self._request(self._settings.runtime, limit)
+            with self._opening:
+                self._request(self._settings.make_executor, limit)
             self._load_data(limit)
             if self._warm_up_compiler:
                 self.call(limit, Executor.warm_up_compiler)
