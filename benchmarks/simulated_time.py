@@ -31,7 +31,7 @@ from tunefork.tuner.search.protocols import TimeAwareSearcher
 
 _CLOSE = 1.05
 _OLD_BATCH_PER_COMPILER = 2
-"""The old default for a budget of 200. For `seconds` it was 4, which is slower here."""
+"""The old default for a budget of 200. For a long search it was 4."""
 
 _SERVER = """
 import json, sys
@@ -136,7 +136,7 @@ def main() -> None:
             for result in loaded.values() if isinstance(loaded, tunefork.Results) else [loaded]:
                 target = result.recording.compact(result.name)
                 close = np.count_nonzero(target.costs <= _CLOSE * target.costs.min())
-                print(f"{target.name}: {close} of {len(target.space)} are within 5% of the best")
+                print(f"{path}: {close} of {len(target.space)} are within 5% of the best")
                 for name in options.searchers:
                     report(name, as_searcher(name), target, ours)
                 if old:

@@ -11,16 +11,17 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import psutil
 
 import tunefork
-from tunefork.problem_files.python_file import problems_in
 from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.measure.kernel_job import KernelJob
 from tunefork.tuner.problem.arguments import WrittenArray, array_of
 from tunefork.tuner.problem.verification import tolerances
 from tunefork.tuner.runtimes.device import Device
 from tunefork.tuner.runtimes.discovery import select
-from tunefork.tuner.runtimes.opencl import opencl_devices
+
+_EXIT_SECONDS = 5
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -45,6 +46,8 @@ class TimedMeasurement(msgspec.Struct):
 def gemm(size: int, space: str) -> tunefork.Problem:
     if space != "cuda":
         return tunefork.kernels.gemm(size, size, size, space=space)
+    from tunefork.problem_files.python_file import problems_in
+
     example = problems_in(Path(__file__).parent.parent / "examples/cuda/gemm.py")
     assert isinstance(example, tunefork.Problem)
     if example.flops != 2 * size**3:
@@ -68,6 +71,7 @@ def stream_measurements(task: Task, cache: Path) -> Generator[TimedMeasurement, 
     """Start the tuner, and yield each measurement. Closing the iterator kills the process."""
     caches = {name: str(cache) for name in ("TUNEFORK_CACHE", "CUDA_CACHE_PATH", "POCL_CACHE_DIR")}
     environment = os.environ | caches | {"PYOPENCL_NO_CACHE": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     command = [sys.executable, "-m", "benchmarks.tuner_process"]
     started = time.monotonic()
     pipe = subprocess.PIPE
@@ -83,7 +87,25 @@ def stream_measurements(task: Task, cache: Path) -> Generator[TimedMeasurement, 
             if process.wait():
                 raise SystemExit(f"{task.tuner} failed")
         finally:
-            process.kill()
+            _kill_and_wait_for_workers(process)
+
+
+def _kill_and_wait_for_workers(process: subprocess.Popen[bytes]) -> None:
+    """While they exit, they hold up the driver for the next tuner's start."""
+    if process.poll() is None:
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while any(map(_is_exiting, workers)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_exiting(process: psutil.Process) -> bool:
+    """An orphan may stay a zombie, which has let go of the device once its threads have ended."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    except psutil.Error:
+        return False
 
 
 Report = Callable[[Config, float | None], None]
@@ -108,6 +130,8 @@ def _launch_options(job: KernelJob) -> dict[str, object]:
         grid = {"grid_div_x": ["COLUMNS", "TN"], "grid_div_y": ["ROWS", "TM"]}
         block = ["COLUMNS", "ROWS"]
         return {"lang": "NVCUDA", "device": job.device.index, "block_size_names": block, **grid}
+    from tunefork.tuner.runtimes.opencl import opencl_devices
+
     device = opencl_devices()[job.device.index]
     platforms = list(dict.fromkeys(known.platform for known in opencl_devices()))
     return {
