@@ -1,6 +1,7 @@
 """Launching on the caller's own queue and arrays."""
 
 import gc
+import time
 import weakref
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pyopencl as cl
 import pyopencl.tools
 import pytest
 from pyopencl.array import to_device
+from pyopencl.tools import SVMAllocator
 from stored_winners import SCALE, database, scaling, won  # noqa: F401
 
 import tunefork
@@ -69,6 +71,28 @@ def test_an_override_changes_the_next_launch_and_only_then_is_anything_built(que
     monkeypatch.setattr(cl, "Kernel", None)
     launcher(np.int32(256), 0.5, x.data).wait()
     assert set(x.get()) == {2}
+
+
+def test_a_call_just_before_a_write_does_not_hide_it_from_the_next(queue, monkeypatch):
+    """`storage.remove` tells launchers nothing, just as another process cannot."""
+    monkeypatch.setattr(storage, "SECONDS_BETWEEN_LOOKS", 0.3)
+    launcher, x = Launcher(problem := scaling(), queue), ones(queue, 256)
+    override_parameters(problem, "float32", problem.space[0], queue, store=True)
+    launcher(256, 1, x).wait()
+    time.sleep(0.3)
+    launcher(256, 1, x)
+    storage.remove(storage.entries())
+    with pytest.raises(TuningError, match="nothing is stored"):
+        launcher(256, 1, x)
+
+
+def test_shared_virtual_memory_is_refused_by_name(queue):
+    if not queue.device.version.startswith("OpenCL 3") or not queue.device.svm_capabilities:
+        pytest.skip("the device has no shared virtual memory")
+    allocator = SVMAllocator(queue.context, queue=queue)
+    x, y = (to_device(queue, np.ones(8, np.float32), allocator) for _ in range(2))
+    with pytest.raises(TuningError, match="array 1 of axpy is in shared virtual memory"):
+        Launcher("axpy", queue)(x, y)
 
 
 def test_tuning_on_first_use_keeps_the_arrays_and_happens_once_for_a_size(queue):

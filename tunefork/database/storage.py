@@ -7,6 +7,7 @@ Each call opens its own connection, so threads and forked processes share nothin
 import json
 import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -25,6 +26,9 @@ from tunefork.tuner.errors import InputError, TuningError
 VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"tfrk")
 _BUSY_TIMEOUT_S = 60
+SECONDS_BETWEEN_LOOKS = 0.001
+"""A `Launcher` looks at the file only this often, since that takes as long as a launch. A write
+waits as long before it returns, so every call after it sees the change."""
 _UNREADABLE = json.JSONDecodeError, msgspec.DecodeError, UnicodeDecodeError, zlib.error
 
 _KEY = (
@@ -230,6 +234,7 @@ def _writing() -> Iterator[sqlite3.Connection]:
             connection.execute(statement)
         yield connection
         connection.execute("COMMIT")
+    time.sleep(SECONDS_BETWEEN_LOOKS)
 
 
 @contextmanager

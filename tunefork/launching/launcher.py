@@ -31,8 +31,6 @@ logger = logging.getLogger(__name__)
 
 _MAX_CACHED_SIZES = 256
 _TUNING_SECONDS = 10
-# Looking at the database's file takes as long as a launch, so a burst of calls does it once.
-_SECONDS_BETWEEN_LOOKS = 0.001
 _NVIDIA_OPENCL = "NVIDIA CUDA"
 _STATIC_SHARED_BYTES = 48 << 10
 _NEEDS_NO_TUNING = "override", "this size"
@@ -140,7 +138,7 @@ class Launcher:
         now, changes = time.monotonic(), process_overrides.changes()
         if now >= self._next_look or changes != self._changes:
             self._revision = process_overrides.revision(self._database)
-            self._changes, self._next_look = changes, now + _SECONDS_BETWEEN_LOOKS
+            self._changes, self._next_look = changes, now + storage.SECONDS_BETWEEN_LOOKS
         return self._revision
 
     def _remember(self, cache_key: Hashable, size: _SizeState, kernel: SizedKernel) -> None:

@@ -48,7 +48,7 @@ class OpenCLQueue:
                 layouts.append((layout or buffer.size, buffer.context == self.context))
                 addresses.append((buffer.int_ptr << _OFFSET_BITS) + offset)
             else:
-                layouts.append(layout or value is None)
+                layouts.append((layout, buffer is None))
                 addresses.append(0)
         return tuple(layouts), addresses, waits
 
@@ -57,6 +57,8 @@ class OpenCLQueue:
         is_buffer = isinstance(buffer, cl.MemoryObjectHolder)
         unusable = "is in another context" if is_buffer and buffer.context != self.context else ""
         if isinstance(value, Array):
+            if buffer is not None and not is_buffer:
+                unusable = "is in shared virtual memory; it must be in a Buffer"
             orders = value.flags.c_contiguous, value.flags.f_contiguous
             return Layout(value.nbytes, value.shape, value.dtype, *orders, unusable=unusable)
         return Layout(value.size, unusable=unusable) if is_buffer else None
@@ -113,7 +115,8 @@ class _Launch:
         self.arrays = [(at, number) for at, number in passed.items() if number in plan.nbytes]
         self.scalars = [(at, number) for at, number in passed.items() if number not in plan.nbytes]
         self.scratch = [(at, o) for at, o in enumerate(step.operands) if isinstance(o, ScratchSlot)]
-        # `set_arg` finds out that it has bytes by catching exceptions, in 10 µs or more.
+        # `set_arg` finds out that it has bytes by catching exceptions, in 10 µs or more. The
+        # method that it then calls is private, so a later pyopencl may lack it.
         self.set_bytes = getattr(self.kernel, "_set_arg_buf", self.kernel.set_arg)
 
 
