@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property, wraps
 from typing import Any
 
-from tunefork.tuner.problem.arguments import Argument, Lazy
+from tunefork.tuner.problem.arguments import Argument, Lazy, WrittenArray
 from tunefork.tuner.problem.launch import Launch
 from tunefork.tuner.problem.problem import Problem
 
@@ -43,6 +43,9 @@ class BuiltInProblem(Problem):
 
 
 def _made(arguments: Sequence[Argument]) -> list[Argument]:
+    for argument in arguments:
+        if isinstance(argument, WrittenArray):
+            argument.array = argument.array  # in place of the `Lazy`, whose copies lack its values
     return [argument.array if isinstance(argument, Lazy) else argument for argument in arguments]
 
 

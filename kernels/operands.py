@@ -7,7 +7,8 @@ it is exact in any order, so the tolerance need not grow with its length.
 import math
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Complex
 from typing import Any
 
@@ -51,8 +52,7 @@ class OperandGenerator:
     ) -> None:
         self.precision = Precision.of(precision)
         self._device, self._shapes_only = device, shapes_only
-        self._rng: Callable[[], np.random.Generator] = lambda: np.random.default_rng(0)
-        """Returns the generator as it is after all the arrays so far."""
+        self._last_draw: _Draw | None = None
 
     def check_sizes(self, kernel: str, elements: ElementCounts, /, **sizes: int) -> list[int]:
         """The sizes as plain ints, if the arrays can be indexed and fit the host and the device.
@@ -152,30 +152,35 @@ class OperandGenerator:
         }
 
     def _draw(self, shape: tuple[int, ...], bits: int) -> Lazy:
-        """The values are those of one random stream, in whatever order the arrays are made."""
-        before, precision = self._rng, self.precision
-
-        @cache
-        def drawn() -> tuple[Array, np.random.Generator]:
-            rng = deepcopy(before())
-            return _odd_multiples(rng, shape, bits, precision), rng
-
-        self._rng = lambda: drawn()[1]
-        return Lazy(shape, precision.stored, lambda: drawn()[0])
+        self._last_draw = _Draw(self._last_draw, shape, bits, self.precision)
+        return Lazy(shape, self.precision.stored, self._last_draw.values)
 
 
-def _odd_multiples(
-    rng: np.random.Generator, shape: tuple[int, ...], bits: int, precision: Precision
-) -> Array:
-    """Random odd multiples of 2 ** -bits."""
-    computed, steps = precision.computed, 1 << (bits - 2)
-    lanes = 2 if computed.kind == "c" else 1
-    whole = rng.integers(-steps, steps, (*shape, lanes), np.min_scalar_type(-steps))
-    values = whole.astype(np.finfo(computed).dtype)
-    values += 0.5
-    values += np.copysign(steps, values)
-    values /= 2 * steps
-    return np.asarray(values.view(computed).reshape(shape), dtype=precision.stored)
+@dataclass(eq=False)
+class _Draw:
+    """One array's part of a random stream, which is the same in whatever order they are made."""
+
+    previous: "_Draw | None"
+    shape: tuple[int, ...]
+    bits: int
+    precision: Precision
+
+    def values(self) -> Array:
+        """Random odd multiples of 2 ** -bits."""
+        return self._values_and_rng[0]
+
+    @cached_property
+    def _values_and_rng(self) -> tuple[Array, np.random.Generator]:
+        previous, shape = self.previous, self.shape
+        rng = deepcopy(previous._values_and_rng[1]) if previous else np.random.default_rng(0)
+        computed, steps = self.precision.computed, 1 << (self.bits - 2)
+        lanes = 2 if computed.kind == "c" else 1
+        whole = rng.integers(-steps, steps, (*shape, lanes), np.min_scalar_type(-steps))
+        values = whole.astype(np.finfo(computed).dtype)
+        values += 0.5
+        values += np.copysign(steps, values)
+        values /= 2 * steps
+        return np.asarray(values.view(computed).reshape(shape), dtype=self.precision.stored), rng
 
 
 def _with_small_sums(halves: Lazy, factors: Lazy) -> Array:

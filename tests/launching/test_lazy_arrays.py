@@ -1,8 +1,11 @@
 """Problems whose arrays are made only for a measurement."""
 
+import pickle
 import tracemalloc
+from copy import deepcopy
 from dataclasses import replace
 
+import cloudpickle
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -13,7 +16,7 @@ import tunefork
 from tunefork import Final, InOut, Launcher, Lazy, Output, TuningError, kernels
 from tunefork.kernels.catalogue import FAMILIES
 from tunefork.tuner.measure.kernel_job import KernelJob
-from tunefork.tuner.problem.arguments import array_of
+from tunefork.tuner.problem.arguments import array_of, is_buffer
 from tunefork.tuner.problem.problem import planner_for
 from tunefork.tuner.runtimes.discovery import select
 from tunefork.tuner.runtimes.opencl import opencl_devices
@@ -61,6 +64,22 @@ def test_a_built_in_kernels_arrays_are_numpys_in_whatever_order_they_are_made(ma
     buffers = planner_for(replace(problem, details={})).buffers
     assert len(buffers) == len(backwards)
     assert all(map(np.array_equal, map(array_of, buffers), reversed(backwards)))
+
+
+@pytest.mark.parametrize("make", [kernels.axpy, kernels.dot, kernels.invert, kernels.matmul])
+@pytest.mark.parametrize("copied", [deepcopy, lambda p: pickle.loads(cloudpickle.dumps(p))])
+def test_a_built_in_problem_and_its_arguments_are_copied_like_any_other(make, copied):
+    def arrays(arguments):
+        return [array_of(argument) for argument in arguments if is_buffer(argument)]
+
+    problem = make(*[8] * len(FAMILIES[make.__name__].sizes))
+    for array in arrays(copied(problem).arguments):
+        array[:] = 5
+    for array in arrays(problem.arguments):
+        assert not (array == 5).any()
+        array[:] = 7
+    for arguments in copied(problem).arguments, pickle.loads(pickle.dumps(problem.arguments)):
+        assert {value for array in arrays(arguments) for value in array.flat} == {7}
 
 
 def test_a_lazy_array_is_made_for_tuning_and_not_for_a_launch():
