@@ -57,6 +57,25 @@ def test_editing_the_list_measures_what_is_new_and_retimes_only_close_rivals():
     assert measured_by(blocks(64, 32))[1].configs_timings == kernel.configs_timings
 
 
+def test_each_of_two_decorators_of_a_kernel_gets_its_own_result_back():
+    settings = [(blocks(16, 32), {}), (blocks(64, 32, 128), {"reference": lambda x: 2 * x})]
+    first, second = (
+        [only_result(measured_by(configs, **more)[1]) for configs, more in settings] for _ in "12"
+    )
+    assert [len(result.measurements) for result in second] == [2, 3]
+    assert [result.ranking for result in second] == [result.ranking for result in first]
+
+
+@pytest.mark.sweep
+def test_a_search_after_a_list_names_isolation_as_the_cause_of_measuring_again():
+    def twice(x):
+        return 2 * x
+
+    doubled(autotune(blocks(16, 32), ["n"], reference=twice)(double))
+    doubled(kernel := autotune(space=Space({"BLOCK": [16]}), key=["n"], reference=twice)(double))
+    assert only_result(kernel).notes[0].endswith("have changed: isolation.")
+
+
 def test_tuning_again_on_request_or_for_another_triton(monkeypatch):
     measured_by(blocks(16, 32))
     assert measured_by(blocks(16, 32), cache_results=False)[0] == [16, 32]

@@ -59,15 +59,13 @@ class Store:
         dtypes = {name: str(t.dtype).removeprefix("torch.") for name, t in tensors.items()}
         self.precision = next((each for each in dtypes.values() if "float" in each), "none")
         self._workload = digest(sorted(dtypes.items()), _compile_time_values(jit, call.named))
-        checks = digest(
-            options.reference and identify(options.reference, arrays="ignored"),
-            (options.rtol, options.atol, options.isolate),
-        )
+        reference = options.reference and identify(options.reference, arrays="ignored")
+        checks = digest(reference, options.rtol, options.atol)
         hooks = digest(list(map(code_digest, (call.pre_hook, call.post_hook, call.do_bench))))
         searcher = options.searcher
         search = searcher if isinstance(searcher, str) else type(instance_of(searcher)).__name__
         unpruned = configs if options.space else Configs.of_list(tuner.configs)
-        self._candidates = _space_digest(unpruned.space, checks, hooks)
+        self._candidates = _space_digest(unpruned.space, checks, options.isolate, hooks)
         """What all keys of this decorator have in common. Each entry's `space` begins with it."""
         settings = search, options.budget, options.seconds, options.seed
         self._space = f"{self._candidates} {_space_digest(configs.space, *settings)}"
@@ -82,14 +80,14 @@ class Store:
             "driver": f"{call.device.platform} {call.device.driver}",
             "inputs": digest(self._workload, layouts, counts, code_digest(planner.grid)),
             "checks": checks,
+            # Some faults show only in a worker, and some kernels fail only there.
+            "isolation": str(options.isolate),
             "hooks": hooks,
         }
         """What the journal's measurements depend on. A winner serves every call with its key."""
         identity = digest(self._source, self._workload, call.device.name, call.device.driver)
         name = f"{jit.fn.__name__[:100]}-{digest(identity, sorted(self.size.items()))}.jsonl"
         self._path = Path(f"{storage.location()}-triton", name)
-        self._workload_path = self._path.with_suffix(".json")
-        """The key's result in a workload, which has no journal here."""
         self.journal: Journal | None = None
         """Set while the lock is held, if the journal can be written."""
 
@@ -110,21 +108,20 @@ class Store:
             yield
 
     def recall(self, described: Result) -> Result | None:
-        """The result behind the stored winner; only the winner, if the journal has moved on."""
+        """The result behind the stored winner; only the winner, if its file is lost."""
         spaces = self._space, self._space_of_workload
         own = [entry for entry in self._entries_of_key() if entry.space in spaces]
         if self._fresh or not own or self._configs.find(own[0].parameters) is None:
             return None
         config, time_ms = own[0].parameters, own[0].time_ms or 0
         with suppress(TuningError):
-            path = self._workload_path if self.is_from_workload(own[0]) else self._path
-            journaled, space = load(path), self._configs.space
+            saved, space = load(self._result_path(own[0])), self._configs.space
             listed: dict[str, Any] = {
-                name: [m for m in getattr(journaled, name) if m.config in space]
+                name: [m for m in getattr(saved, name) if m.config in space]
                 for name in ("measurements", "finalists", "rejected")
             }
-            if (journaled := replace(journaled, space=space, **listed)).best.config == config:
-                return journaled
+            if (saved := replace(saved, space=space, **listed)).best.config == config:
+                return saved
         winner = Measurement(config, Status.OK, time_ms, time_ms)
         return replace(described, measurements=[winner])
 
@@ -196,12 +193,11 @@ class Store:
         except TuningError as error:
             logger.warning("%s: the winner is not stored: %s", self._kernel, error)
             return
-        if of_workload:
-            try:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                result.save(self._workload_path)
-            except (OSError, TuningError) as error:
-                logger.warning("%s: its measurements are not kept: %s", self._kernel, error)
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            result.save(self._result_path(entry))
+        except (OSError, TuningError) as error:
+            logger.warning("%s: its measurements are not kept: %s", self._kernel, error)
 
     def discard_journal(self) -> None:
         """For a run in which nothing was ok. The cause may be the data, which no digest covers."""
@@ -216,6 +212,10 @@ class Store:
         logger.warning("%s: its measurements are not kept: %s", self._kernel, error)
         self.journal = None
         return True
+
+    def _result_path(self, entry: Entry) -> Path:
+        """Each list or search has its own, since the journal reads as the key's latest run."""
+        return self._path.with_name(f"{self._path.stem}-{digest(entry.space)}.json")
 
     def _entries(self) -> list[Entry]:
         """The winners of this source on this device, with this version of Triton."""
