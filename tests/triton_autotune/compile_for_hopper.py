@@ -6,6 +6,7 @@ interpreter. The argument is "workers" or "threads".
 
 import json
 import sys
+import time
 from types import ModuleType, SimpleNamespace
 
 import torch
@@ -67,10 +68,15 @@ triton.knobs.compilation.listener = lambda cache_hit, **_: compiled_here.append(
 
 with WORKER_CACHE.acquire(planner.call.device) as workers:
     builder = Builder(workers if sys.argv[1] == "workers" else None, TimeLimit("", 300), False)
+    started = time.perf_counter()
     builds = [builder.submit(planner.call, planner.plan(config, False)) for config in configs]
     errors = [build.exception() for build in builds]
+    elapsed_ms = (time.perf_counter() - started) * 1000
     builder.close()
 assert all(isinstance(error, Failure | None) for error in errors), errors
+spent = [
+    error.spent if error else build.result() for build, error in zip(builds, errors, strict=True)
+]
 
 # Nothing can be launched, so the backend is asked only for the failures.
 described = Result("transpose", (listed := Configs.of_list(configs)).space, [])
@@ -82,6 +88,8 @@ report = {
     "statuses": [error.status if error else "ok" for error in errors],
     "messages": [error.message for error in errors if error],
     "failed_compile_ms": failed_compile_ms,
+    "compile_ms": [each.claim_ms() for each in spent],
+    "elapsed_ms": elapsed_ms,
     "distinct": len(set(builds)),
     "compiled_here": sum(compiled_here),
 }

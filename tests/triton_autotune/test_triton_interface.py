@@ -260,12 +260,19 @@ def test_tunefork_itself_imports_neither_triton_nor_pytorch():
 @pytest.mark.parametrize("where", ["workers", pytest.param("threads", marks=pytest.mark.sweep)])
 def test_the_real_compiler_builds_for_a_gpu(where, tmp_path):
     script = Path(__file__).with_name("compile_for_hopper.py")
-    process = start_python(script, where, TRITON_INTERPRET=0, TRITON_CACHE_DIR=tmp_path)
+    variables = {"TRITON_INTERPRET": 0, "TRITON_CACHE_DIR": tmp_path, "TUNEFORK_COMPILERS": 1}
+    process = start_python(script, where, **variables)
     report = json.loads(output_of(process))
     assert report["statuses"] == ["ok"] * 2 + ["compile_error"] * 2 + ["launch_error"] * 2
     assert "not this side" in report["messages"][0]
     assert "bytes of shared memory" in report["messages"][-1]
-    assert [ms > 0 for ms in report["failed_compile_ms"]] == [True, True]
+    # Each pair shares a build, whose time is counted once.
+    assert [ms > 0 for ms in report["failed_compile_ms"] + report["compile_ms"]] == [
+        True,
+        False,
+    ] * 4
+    if where == "workers":  # there is one, and waiting for it is not compiling
+        assert sum(report["compile_ms"]) < report["elapsed_ms"]
     assert report["distinct"] == 3
     assert report["compiled_here"] == (0 if where == "workers" else 2)
 

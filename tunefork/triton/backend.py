@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 
-from tunefork.triton.building import Builder, BuildFailure, builder_for, was_cancelled
+from tunefork.triton.building import Builder, BuildFailure, BuildTime, builder_for, was_cancelled
 from tunefork.triton.call import Launch, LaunchPlanner
 from tunefork.triton.configs import Configs
 from tunefork.triton.executor import Checks, TritonExecutor
@@ -81,7 +81,7 @@ class TritonBackend(Backend):
         self._builder = builder or builder_for(self.space.size, workers, options.isolate)
         self._launches: dict[int, Launch] = {}
         self._was_released = False
-        self._built: SimpleQueue[tuple[_Candidate, Future[float]]] = SimpleQueue()
+        self._built: SimpleQueue[tuple[_Candidate, Future[BuildTime]]] = SimpleQueue()
         self._passed: dict[int, _Candidate] = {}
         self._prepared: set[int] = set()
         self._voters: list[_Candidate] | None = None
@@ -119,7 +119,7 @@ class TritonBackend(Backend):
             self.submit(candidate.index)
             return self.collect(timeout)
         try:
-            candidate.spent_ms["compile"] = build.result()
+            candidate.spent_ms["compile"] = build.result().claim_ms()
             measurement = self._measure(candidate)
         except Failure as failure:
             return candidate.index, self._failed(candidate, failure)
@@ -216,12 +216,12 @@ class TritonBackend(Backend):
             self._launches[index] = planner.plan(self._configs[index], self._options.isolate)
         return self._launches[index]
 
-    def _start_build(self, index: int) -> tuple[_Candidate, Future[float]]:
+    def _start_build(self, index: int) -> tuple[_Candidate, Future[BuildTime]]:
         candidate = _Candidate(index, self.space[index])
         try:
             return candidate, self._builder.submit(self._planner().call, self._launch(index))
         except Failure as failure:
-            failed: Future[float] = Future()
+            failed: Future[BuildTime] = Future()
             failed.set_exception(failure)
             return candidate, failed
 
@@ -334,7 +334,7 @@ class TritonBackend(Backend):
 
     def _failed(self, candidate: _Candidate, failure: Failure) -> Measurement:
         if isinstance(failure, BuildFailure):
-            candidate.spent_ms["compile"] = failure.compile_ms
+            candidate.spent_ms["compile"] = failure.spent.claim_ms()
         executor = vars(self).get("_executor")
         if isinstance(executor, TritonExecutor) and not executor.healthy():
             raise TuningError(

@@ -28,10 +28,29 @@ _MOST_FOR_THREADS = 4
 """A list this short is built before a compiler process has started."""
 
 
+class BuildTime:
+    """The time spent compiling one build, without any wait for a compiler."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+
+    def of(self, compiling: Callable[[], int]) -> int:
+        started = time.perf_counter()
+        try:
+            return compiling()
+        finally:
+            self._seconds += time.perf_counter() - started
+
+    def claim_ms(self) -> float:
+        """Of the launches that share the build, the first to ask gets it all."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds * 1000
+
+
 class BuildFailure(Failure):
     """A build that failed or does not fit the device. It may have taken longer than any other."""
 
-    compile_ms = 0.0
+    spent: BuildTime
 
 
 @dataclass(frozen=True)
@@ -52,28 +71,30 @@ class Builder:
         """Without `workers`, threads compile. They start sooner, but share the GIL."""
         self._workers, self._limit, self._isolated = workers, limit, isolated
         self._threads: ThreadPoolExecutor | None = None
-        self._builds: dict[str, Future[float]] = {}
+        self._builds: dict[str, Future[BuildTime]] = {}
         self._pool: Workers | None = None
         self._pickled_kernel: bytes | None = None
 
-    def submit(self, call: Call, launch: Launch) -> Future[float]:
-        """The future gives the milliseconds spent, or raises a `Failure`."""
+    def submit(self, call: Call, launch: Launch) -> Future[BuildTime]:
+        """The future gives the time spent, or raises a `Failure`."""
         if not (build := _specialize(call, launch)):
-            done: Future[float] = Future()
-            done.set_result(0.0)
+            done: Future[BuildTime] = Future()
+            done.set_result(BuildTime())
             return done
         if not self._threads:
             self._threads = ThreadPoolExecutor(compiler_count() + 1, "tunefork-compiler")
         if not self._builds:
             self._threads.submit(_build_launcher, call.kernel, build.specialization)
         if build.key not in self._builds or was_cancelled(self._builds[build.key]):
-            max_shared = max_shared_mem(call.device.index)
-            if self._workers and not _is_on_disk(call, build.specialization):
-                self._pool = self._workers()
-                task = partial(self._in_worker, self._pool, self._pickled(call, build), build)
-            else:
-                task = partial(_in_process, build)
-            self._builds[build.key] = self._threads.submit(_timed, task, max_shared)
+            max_shared, spent = max_shared_mem(call.device.index), BuildTime()
+            task: Callable[[], int] = partial(_in_process, build)
+            if not self._workers:
+                task = partial(spent.of, task)
+            # Loading is not timed, or a searcher would learn that such builds are quick.
+            elif not _is_on_disk(call, build.specialization):
+                self._pool, pickled = self._workers(), self._pickled(call, build)
+                task = partial(self._in_worker, self._pool, pickled, build, spent)
+            self._builds[build.key] = self._threads.submit(_checked, task, max_shared, spent)
         return self._builds[build.key]
 
     def close(self) -> None:
@@ -93,22 +114,25 @@ class Builder:
         except Exception:  # what cannot be sent is compiled in this process
             return None
 
-    def _in_worker(self, pool: Workers, pickled: tuple[bytes, bytes] | None, build: _Build) -> int:
+    def _in_worker(
+        self, pool: Workers, pickled: tuple[bytes, bytes] | None, build: _Build, spent: BuildTime
+    ) -> int:
+        here = partial(spent.of, partial(_in_process, build))
         if pickled is None:
-            return _in_process(build)
+            return here()
         try:
             with pool.compilers.borrow() as worker:
                 task = partial(worker.call, self._limit, Compiler.compile, *pickled, triton_key())
-                shared = worker.retry_in_fresh_worker(task)
+                shared = worker.retry_in_fresh_worker(partial(spent.of, task))
         except DeviceError:  # no worker can start
-            return _in_process(build)
+            return here()
         except Failure as failure:
             # The kernel may rely on something that only this process has, such as a patched Triton.
             doubtful = UNREADABLE in failure.message or not self._isolated
             if failure.status != Status.COMPILE_ERROR or not doubtful:
                 raise
-            return _in_process(build)
-        return shared if self._isolated else _in_process(build)
+            return here()
+        return shared if self._isolated else here()
 
 
 def builder_for(space_size: int, workers: Callable[[], Workers], isolated: bool) -> Builder:
@@ -118,7 +142,7 @@ def builder_for(space_size: int, workers: Callable[[], Workers], isolated: bool)
     return Builder(workers if in_workers else None, limit, isolated)
 
 
-def was_cancelled(build: Future[float]) -> bool:
+def was_cancelled(build: Future[BuildTime]) -> bool:
     return build.cancelled() or (build.done() and isinstance(build.exception(), Cancelled))
 
 
@@ -160,16 +184,15 @@ def _in_process(build: _Build) -> int:
     return int(built.metadata.shared) if built else 0
 
 
-def _timed(build: Callable[[], int], max_shared: int) -> float:
-    started = time.perf_counter()
+def _checked(build: Callable[[], int], max_shared: int, spent: BuildTime) -> BuildTime:
     try:
         if (shared := build()) <= max_shared:
-            return (time.perf_counter() - started) * 1000
+            return spent
         message = f"it needs {shared:,} bytes of shared memory, and the device has {max_shared:,}"
         failure = BuildFailure(Status.LAUNCH_ERROR, message)
     except Failure as error:
         failure = BuildFailure(error.status, error.message)
-    failure.compile_ms = (time.perf_counter() - started) * 1000
+    failure.spent = spent
     raise failure
 
 
