@@ -154,6 +154,20 @@ def test_only_a_few_sizes_keep_tensors_and_a_shared_one_ends_unchanged(monkeypat
     assert torch.equal(total, values(256))
 
 
+def test_on_a_full_device_only_the_latest_size_keeps_its_tensors(monkeypatch):
+    monkeypatch.setattr("tunefork.triton.sizes._free_bytes", lambda device: 4096)
+    kernel, alive, counts = scripted()[0], weakref.WeakValueDictionary(), []
+
+    def launch(n):
+        gc.collect()
+        counts.append(len(alive))
+        x = alive[len(counts)] = values(n)
+        kernel[grid](x, values(n), n)
+
+    tuned(kernel, 16, 32, 48, function=launch, budget=3)
+    assert max(counts) == 1
+
+
 def test_a_bad_workload_is_refused_with_its_cause():
     kernel, _ = scripted()
     sizes = [{"n": 16}, {"n": 32}]

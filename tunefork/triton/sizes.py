@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import psutil
-import torch
 
 from tunefork.dispatch.rule import is_number
 from tunefork.targets import BackendTarget
@@ -20,6 +19,7 @@ from tunefork.triton.call import LaunchPlanner
 from tunefork.triton.configs import Configs
 from tunefork.triton.key import Key, configs_for
 from tunefork.triton.options import Options, options_of
+from tunefork.triton.snapshot import free_bytes
 from tunefork.triton.tuning import Intercepted
 from tunefork.triton.workers import WORKER_CACHE, Workers
 from tunefork.tuner.errors import InputError, TuningError, describe_exception
@@ -32,7 +32,7 @@ from tunefork.tuner.workload import Workload, stored_size
 
 _MOST_LOADED = 16
 _MEMORY_SHARE = 1 / 32
-"""Of the device's, for the sizes' tensors. Checking and isolating them needs several times that."""
+"""Of the free memory, for the sizes' tensors. Checks and isolation need several times that."""
 
 
 def workload(
@@ -148,7 +148,7 @@ class _SharedBySizes:
         planner.wait_for_device()
         planner.zero()
         self._loaded[backend] = planner
-        limit = _MEMORY_SHARE * _memory_bytes(backend.key.device)
+        limit = _MEMORY_SHARE * _free_bytes(backend.key.device)
         while len(self._loaded) > 1 and (
             len(self._loaded) > _MOST_LOADED or sum(map(_bytes_of, self._loaded.values())) > limit
         ):
@@ -234,7 +234,5 @@ def _bytes_of(planner: LaunchPlanner) -> int:
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-def _memory_bytes(device: Device) -> int:
-    if device.kind == "gpu":
-        return int(torch.cuda.get_device_properties(device.index).total_memory)
-    return psutil.virtual_memory().total
+def _free_bytes(device: Device) -> int:
+    return free_bytes(device.index) if device.kind == "gpu" else psutil.virtual_memory().available

@@ -36,14 +36,17 @@ def union(one: Span, other: Span) -> Span:
     return min(start for start, _ in filled), max(stop for _, stop in filled)
 
 
+def free_bytes(gpu: Any) -> int:
+    """What PyTorch could still allocate on a GPU."""
+    unused = torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+    return int(torch.cuda.mem_get_info(gpu)[0] + unused)
+
+
 def copy_of(values: Any) -> Any:
     """A copy on the same device if that leaves as much memory free, and otherwise on the host."""
-    if values.is_cuda and values.nbytes > _CHUNK_BYTES:
-        unused = torch.cuda.memory_reserved(values.device) - torch.cuda.memory_allocated(
-            values.device
-        )
-        if 2 * values.nbytes > torch.cuda.mem_get_info(values.device)[0] + unused:
-            return values.cpu()
+    is_large = values.is_cuda and values.nbytes > _CHUNK_BYTES
+    if is_large and 2 * values.nbytes > free_bytes(values.device):
+        return values.cpu()
     try:
         return values.clone()
     except torch.OutOfMemoryError:
