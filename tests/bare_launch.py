@@ -27,6 +27,7 @@ WHOLE_TILES = {
 }
 ODD = [{"m": 37, "n": 67, "k": 43}, {"m": 19, "n": 72, "k": 40}]
 LONG = {"axpy": {"n": 4099}, "dot": {"n": 20_011}}
+LONG["matmul"] = {"m": 37, "n": 36, "k": 131}  # which is split along k
 
 
 def launch(runtime, job, config):

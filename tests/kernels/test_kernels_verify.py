@@ -105,8 +105,8 @@ def oclgrind(*arguments, options="-w"):
         capture_output=True,
         text=True,
     )
-    # The optimiser may hold a vector of doubles in an integer too wide for the simulator.
-    if "Unsupported" in done.stderr and "opt-disable" not in options:
+    # The optimiser may use an integer that is too wide for the simulator, or an intrinsic it lacks.
+    if "FATAL ERROR" in done.stderr and "opt-disable" not in options:
         return oclgrind(*arguments, options=f"{options} -cl-opt-disable")
     assert "Oclgrind" in done.stdout, done.stderr
     return done.stderr or done.returncode

@@ -65,7 +65,7 @@ def test_one_build_is_right_at_many_odd_sizes(queue):
     ("precision", "size", "flags"),
     [
         ("float16", (515, 20, 70), (True, True)),
-        ("float64", (6, 513, 9), (False, False)),
+        pytest.param("float64", (6, 513, 9), (False, False), marks=pytest.mark.sweep),
         ("complex64", (516, 5, 8), (False, False)),
     ],
 )
