@@ -201,6 +201,10 @@ def test_flags_are_quoted_for_the_shell():
 
 
 @pytest.mark.skipif(not shutil.which("cpp"), reason="needs a C preprocessor")
+def test_a_plain_remark_in_a_header_is_not_quoted():
+    assert c_defines.as_header({"N": 2}, "axpy in float32") == "// axpy in float32\n#define N 2"
+
+
 def test_header_text_cannot_escape_its_line():
     header = c_defines.as_header({"T": "unsigned int", "N": 2}, "a */ b\n#error c\rd ??/\ne \\")
     compiled = subprocess.check_output(["cpp", "-P", "-std=c99"], input=f"{header}\nT N", text=True)

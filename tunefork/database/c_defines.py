@@ -22,8 +22,7 @@ def as_header(
     directives, others = split_macros(options)
     if others:
         remarks += f"\nCompile with: {shlex.join(others)}"
-    # Quoted, so that nothing in a device's or a kernel's name can end the comment or extend it.
-    comments = [f"// {json.dumps(remark)}" for remark in remarks.splitlines()]
+    comments = [f"// {_as_remark(remark)}" for remark in remarks.splitlines()]
     return "\n".join(
         [*comments, *directives, *filter(None, map(_define, defines, defines.values()))]
     )
@@ -49,6 +48,12 @@ def split_macros(options: Sequence[str]) -> tuple[list[str], list[str]]:
             line = _define(macro[1], "1" if macro[3] is None else macro[3])
             directives.append(line.replace(f" {macro[1]} ", f" {macro[1]}{macro[2] or ''} ", 1))
     return directives, others
+
+
+def _as_remark(line: str) -> str:
+    """Quoted if it has odd characters, or would extend a `//` comment into the next line."""
+    is_plain = line.isascii() and line.isprintable() and not line.rstrip().endswith(("\\", "??/"))
+    return line if is_plain else json.dumps(line)
 
 
 def _define(name: str, value: ParameterValue) -> str:
