@@ -11,7 +11,7 @@ import sys
 import numpy as np
 
 import tunefork
-from tunefork import Output, Problem, Space, Workload
+from tunefork import Lazy, Output, Problem, Space, Workload
 
 SOURCE = """
 kernel void row_sums(const int m, global const float* matrix, global float* sums) {
@@ -27,15 +27,22 @@ kernel void row_sums(const int m, global const float* matrix, global float* sums
 
 
 def row_sums(m, n):
-    matrix = np.random.default_rng(0).integers(1, 9, (m, n)).astype(np.float32)
+    def values():
+        return np.random.default_rng(0).integers(1, 9, (m, n)).astype(np.float32)
+
+    # Lazy arrays are made only at the tuned sizes, so the table can cover far larger ones.
+    matrix = Lazy((m, n), np.float32, values)
+    sums = Lazy(m, np.float32, lambda: np.zeros(m, np.float32))
+    constraints = [f"{n} % UNROLL == 0", f"{m * n} < 2**31"]  # the kernel's indices are ints
     return Problem(
         SOURCE,
         "row_sums",
-        Space({"WGS": [32], "ROWS": [1, 4], "UNROLL": [1, 4]}, [f"{n} % UNROLL == 0"]),
-        [np.int32(m), matrix, Output(np.zeros(m, np.float32), expected=matrix.sum(axis=1))],
+        Space({"WGS": [32], "ROWS": [1, 4], "UNROLL": [1, 4]}, constraints),
+        [np.int32(m), matrix, Output(sums)],
         global_size=f"ceil_div({m}, ROWS)",
         local_size="WGS",
         defines={"N": n},
+        reference=lambda m, matrix, sums: matrix.sum(axis=1),
     )
 
 

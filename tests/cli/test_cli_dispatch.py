@@ -21,6 +21,7 @@ from tunefork import Output, Problem, Space, Workload
 def make(n):
     source = "void fill(int* x) { for (int i = 0; i < N / STEP * STEP; i++) x[i] = 1; }"
     space = Space({"STEP": [1, 2]}, [f"{n} % STEP == 0"])
+    assert n <= 4096
     x = Output(np.zeros(n, np.int32), expected=1)
     return Problem(source, "fill", space, [x], defines={"N": n}, language="c", size={"n": n})
 

@@ -82,7 +82,7 @@ def test_a_rejected_winner_is_not_served():
 
 def test_a_size_where_all_failed_says_so():
     dispatch = along_n({8: {"a": 1.0}, 64: {"a": "crash"}}).dispatch()
-    with pytest.raises(TuningError, match="no configuration of k is valid at n=64"):
+    with pytest.raises(TuningError, match=r"no configuration of k is valid at n=64.*most at n=64"):
         dispatch(n=64)
     assert "none valid at 1" in repr(dispatch)
 
@@ -124,6 +124,19 @@ def test_a_workload_of_recordings_serves_sizes_that_were_not_recorded():
     assert chosen(results.dispatch(), n=256) == "c"
 
 
+def test_recordings_whose_spaces_differ_warn_at_a_size_that_was_not_recorded(caplog):
+    recorded = {n: tunefork.tune(tiles(n)) for n in (16, 1024)}
+    dispatch = tunefork.tune(Workload(lambda n: recorded[n], [{"n": 16}, {"n": 1024}])).dispatch()
+    assert (dispatch(n=16), "not checked" in caplog.text) == ({"TILE": 16}, False)
+    assert (dispatch(n=32), "not checked" in caplog.text) == ({"TILE": 16}, True)
+
+
+def test_one_tuned_size_serves_others():
+    dispatch = along_n({8: {"a": 1.0}}).dispatch()
+    assert chosen(dispatch, n=999) == "a"
+    assert str(dispatch).startswith("1 configuration at 1 tuned size;")
+
+
 @pytest.mark.parametrize("kept_as", ["results.json", "journal.jsonl"])
 def test_loaded_results_whose_spaces_differ_serve_only_what_is_known_to_be_valid(kept_as, tmp_path):
     workload = Workload(tiles, [{"n": n} for n in (16, 48, 1024)])
@@ -143,6 +156,7 @@ def test_sparse_results_choose_the_same_once_loaded(tmp_path, caplog):
     assert caplog.text.count("is not checked") == 1
 
 
+@pytest.mark.sweep
 def test_a_list_of_built_in_problems_is_checked_like_a_workload(tmp_path):
     problems = [kernels.gemm(m, 64, 64, space="small") for m in (64, 128)]
     first = [problems[0].space.where(f"MWG == {n}")[0] for n in (64, 16)]

@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 import pytest
@@ -10,13 +11,24 @@ from saved_tables import WARNINGS, answer, from_header, from_json, module_in, sa
 from sized_results import FILL, along_n, fill, invented, result_at, results_of
 
 from tunefork import Dispatch, Function, Launch, Local, Measurement, Result, Space, kernels
+from tunefork.dispatch import ranges
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.problem.macros import macro_text
 from tunefork.tuner.problem.problem import planner_for
 from tunefork.tuner.runtimes.plan import LocalBytes
 
+MAX_BYTES = ranges._MAX_BYTES
 N = [{"n": n} for n in (96, 1024, 4800)]
 M_AND_N = [{"m": m, "n": n} for m, n in ((64, 96), (1024, 256), (192, 1536))]
+
+
+@pytest.fixture(autouse=True)
+def small_arrays(monkeypatch):
+    monkeypatch.setattr(ranges, "_MAX_BYTES", 8 << 20)
+
+
+def quick_or_sweep(cases, *quick):
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.sweep) for case in cases]
 
 
 def texts(config):
@@ -61,7 +73,7 @@ def random_sizes(names, seed=0, count=40, bits=11, multiples=(1, 1, 3, 8, 24)):
     ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", quick_or_sweep(range(4), 0, 3))
 def test_all_forms_rank_as_the_table_does(seed, tmp_path):
     rng = np.random.default_rng(seed)
 
@@ -107,6 +119,10 @@ def two_launches(n):
     return fill(n, source=source, launches=[first, second], global_size=None, local_size=None)
 
 
+def defining(value, **settings):
+    return fill(8, source=f"{FILL} // X", defines={"X": value}, **settings)
+
+
 KNOWN_FORMS = {
     "rounded up": fill,
     "a function": lambda n: fill(n, [f"{n} % WPT == 0"], global_size=lambda WPT: n // WPT),
@@ -117,6 +133,9 @@ KNOWN_FORMS = {
         n, source=f"{FILL} // N {n * n} {2 * n + 1}", defines={"N": n}, options=f"-DX={n // 3}"
     ),
     "two launches": two_launches,
+    "a remainder": lambda n: defining(f"{n} % (WGS * WPT)"),
+    "whole tiles": lambda n: defining(f"{n} % (WGS * WPT) == 0"),
+    "a partial tile": lambda m, n: defining(f"{n} % (WGS * WPT) != 0", global_size=m),
     "a flat grid": lambda m, n: fill(
         8, global_size=None, groups=f"ceil_div({m}, WGS) * ceil_div({n}, WPT)"
     ),
@@ -124,7 +143,9 @@ KNOWN_FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", KNOWN_FORMS)
+@pytest.mark.parametrize(
+    "form", quick_or_sweep(KNOWN_FORMS, "a function", "two launches", "a product", "whole tiles")
+)
 def test_untuned_sizes_get_the_same_choice_and_the_right_launches(form, tmp_path):
     make = KNOWN_FORMS[form]
     tuned = M_AND_N if make.__code__.co_varnames[0] == "m" else N
@@ -134,6 +155,7 @@ def test_untuned_sizes_get_the_same_choice_and_the_right_launches(form, tmp_path
     require_planned(make, sizes, configs, launches)
 
 
+@pytest.mark.sweep
 def test_a_built_in_kernel_with_whole_tiles(tmp_path):
     def make(m):
         return kernels.gemm(m, 256, 256, space="small")
@@ -152,6 +174,8 @@ OTHER_FORMS = {
     "one excluded size": lambda n: fill(n, [f"{n} != 1331 or WPT == 3"]),
     "a threshold": lambda n: fill(n, global_size=2 * n if LIMIT < n < LIMIT + 9 else n),
     "powers of two": lambda n: fill(n, [lambda WPT: WPT == 1 or n & (n - 1) == 0]),
+    "is a power of two": lambda n: defining(n & (n - 1) == 0),
+    "whole tiles in both": lambda m, n: defining(f"{m} % WGS == 0 and {n} % (WGS * WPT) == 0"),
     "a square root": lambda n: fill(n, global_size=int(n**0.5) + 1, local_size=None),
     "a fraction": lambda n: fill(n, source=f"{FILL} // {1 / max(n, 1)}"),
     "a sum": lambda m, n: fill(8, [f"({m} + {n}) * WPT < 9000"], global_size=m + n),
@@ -160,11 +184,11 @@ OTHER_FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", OTHER_FORMS)
+@pytest.mark.parametrize("form", quick_or_sweep(OTHER_FORMS, "a threshold", "is a power of two"))
 def test_what_follows_no_known_form_is_left_out_rather_than_wrong(form, tmp_path):
     make = OTHER_FORMS[form]
     tuned = M_AND_N if make.__code__.co_varnames[0] == "m" else N
-    special = [dict.fromkeys(tuned[0], n) for n in (777, 1331, LIMIT + 4)]
+    special = [dict.fromkeys(tuned[0], n) for n in (777, 1331, LIMIT + 4, 1536, 3072)]
     sizes = [*tuned, *special, *random_sizes(tuned[0], multiples=[1, 2])]
     dispatch = invented(make, tuned).dispatch()
     dispatch.save(tmp_path / "table.py")
@@ -172,6 +196,69 @@ def test_what_follows_no_known_form_is_left_out_rather_than_wrong(form, tmp_path
     configs, launches = ([answer(module[f], s) for s in sizes] for f in ("dispatch", "launches"))
     assert configs[:3] == [dispatch(**size) for size in tuned]
     require_planned(make, sizes, configs, launches)
+
+
+def test_a_flag_for_whole_tiles_is_right_where_no_tuned_size_has_them(tmp_path):
+    def make(n):
+        return replace(KNOWN_FORMS["whole tiles"](n), space=Space({"WGS": [32], "WPT": [3]}))
+
+    sizes = [{"n": n} for n in range(0, 1500, 12)]
+    invented(make, [{"n": 256}, {"n": 1024}]).dispatch().save(tmp_path / "table.py")
+    module = module_in(tmp_path)
+    configs, launches = ([module[f](**s) for s in sizes] for f in ("dispatch", "launches"))
+    require_planned(make, sizes, configs, launches)
+
+
+def tiles(n, constraint="{n} % T == 0"):
+    return Function(lambda T: T, Space({"T": [1, 4]}, [constraint.format(n=n)]))
+
+
+def saved_module(make, sizes, folder):
+    dispatch = invented(make, sizes).dispatch()
+    dispatch.save(folder / "table.py")
+    return dispatch, module_in(folder)["dispatch"]
+
+
+def test_a_kernel_for_powers_of_two_is_served_at_untuned_ones(tmp_path):
+    def make(n):
+        assert n & (n - 1) == 0
+        return tiles(n)
+
+    dispatch, saved = saved_module(make, [{"n": 256}, {"n": 4096}], tmp_path)
+    sizes = [{"n": n} for n in (2, 64, 768, 1024, 1 << 20)]
+    assert [answer(saved, size) for size in sizes] == [answer(dispatch, size) for size in sizes]
+
+
+def test_a_table_reaches_huge_and_thin_sizes_if_make_allocates_nothing(tmp_path):
+    tuned = [dict.fromkeys("mnk", side) for side in (64, 512)]
+    dispatch, saved = saved_module(lambda m, n, k: tiles(k), tuned, tmp_path)
+    for size in {"m": 1 << 40, "n": 3, "k": 8}, {"m": 5, "n": 64, "k": 10**9 + 1}:
+        assert saved(**size) == dispatch(**size)
+
+
+def test_a_table_reaches_far_if_make_allocates_and_warns_where_it_ends(
+    tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(ranges, "_MAX_BYTES", MAX_BYTES)
+
+    def make(m, n):
+        assert m * n <= 1 << 28 or pytest.exit("it would allocate over a GiB")
+        np.empty((m, n), np.float32)  # a temporary counts too
+        return tiles(n)
+
+    dispatch, saved = saved_module(make, [{"m": 64, "n": 64}, {"m": 2048, "n": 2048}], tmp_path)
+    for size in {"m": 8191, "n": 8191}, {"m": 10**6, "n": 16}:
+        assert saved(**size) == dispatch(**size)
+    assert "and m * n up to" in caplog.text
+    with pytest.raises(LookupError, match="Lazy arrays"):
+        saved(m=10**6, n=10**6)
+
+
+def test_the_module_takes_a_size_as_the_workload_wrote_it(tmp_path):
+    size = {"n": 64, "dtype": np.float32, "filter": (3, 5), "mode": Enum("Mode", "FAST").FAST}
+    dispatch, saved = saved_module(lambda n, **_: tiles(n), [size], tmp_path)
+    for each in size | {"n": 7}, size | {"dtype": np.dtype("float32")}:
+        assert saved(**each) == dispatch(**each)
 
 
 def test_a_table_says_which_entries_serve_only_tuned_sizes(tmp_path, caplog):
@@ -191,6 +278,7 @@ def test_a_special_size_costs_only_the_stretch_between_its_tuned_neighbours(tmp_
     require_planned(make, sizes, configs, launches)
 
 
+@pytest.mark.sweep
 def test_a_switch_among_the_dimensions_keeps_the_others_free(tmp_path):
     def make(n, bits, dtype):
         assert dtype in (np.int32, np.int8)
@@ -307,6 +395,11 @@ def test_a_damaged_table_is_refused(old, new, message, tmp_path):
         Dispatch.load(tmp_path / "table.json")
 
 
-def test_another_suffix_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"must end in \.json, \.py or \.h"):
-        along_n({8: {"a": 1.0}}).dispatch().save(tmp_path / "table.txt")
+@pytest.mark.parametrize(
+    ("name", "message"), [("table.txt", r"must end in \.json, \.py or \.h"), ("table.h", "no NUL")]
+)
+def test_a_table_that_cannot_be_written_leaves_the_old_file(name, message, tmp_path):
+    (tmp_path / name).write_text("old")
+    with pytest.raises(InputError, match=message):
+        along_n({8: {"a": 1.0}}, device="\0").dispatch().save(tmp_path / name)
+    assert (tmp_path / name).read_text() == "old"

@@ -1,6 +1,7 @@
 """`Dispatch`: a configuration for any size."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tunefork.dispatch import table as table_file
-from tunefork.dispatch.building import UNCHECKED, build_table, dimensions_of
+from tunefork.dispatch.building import RECORDED, UNCHECKED, build_table, dimensions_of
 from tunefork.dispatch.built_in import built_in_make
 from tunefork.dispatch.exporting import REACH, with_probed_regions, without_unused_entries
 from tunefork.dispatch.lookup import choose, device_table, parse_size, ranked_entries
@@ -130,8 +131,9 @@ class Dispatch:
             if len(self._chosen) >= _MAX_REMEMBERED:
                 self._chosen.clear()
             entry = self._chosen[key] = self._choose(table, parsed, size)
-            if UNCHECKED in self.notes and parsed not in table["sizes"] and not self._warned:
-                logger.warning("%s: %s", self._table["name"], UNCHECKED)
+            if parsed not in table["sizes"] and not self._warned:
+                for note in {UNCHECKED, RECORDED}.intersection(self.notes):
+                    logger.warning("%s: %s", self._table["name"], note)
                 self._warned = True
         return dict(entry["parameters"])
 
@@ -187,7 +189,10 @@ class Dispatch:
 
     def __str__(self) -> str:
         used = len({config_key(c.config) for c in self.choices if c.config is not None})
-        parts = [f"{used} configuration{'s' * (used != 1)} at {len(self.choices)} tuned sizes"]
+        sizes = len(self.choices)
+        parts = [
+            f"{used} configuration{'s' * (used != 1)} at {sizes} tuned size{'s' * (sizes > 1)}"
+        ]
         if (shares := Shares.of(self.choices)).mean is not None:
             parts.append(
                 f"share of the best {shares.mean:.3f} on average and {shares.worst:.3f} at worst"
@@ -224,7 +229,14 @@ class Dispatch:
         """`given` is the size as the caller wrote it, which may have a dtype or a tuple."""
         where = f"no configuration of {self._table['name']} is valid at {describe_config(size)}"
         if not (ranked := ranked_entries(table, size)):
-            raise NoConfiguration(f"{where}: each failed at a tuned size")
+            failures = Counter(
+                describe_config(tuned)
+                for entry in table["entries"]
+                for tuned, loss in zip(table["sizes"], entry["losses"], strict=True)
+                if (loss or 0) < 0
+            )
+            most = "".join(f", most at {tuned}" for tuned, _ in failures.most_common(1))
+            raise NoConfiguration(f"{where}: each failed at a tuned size{most}")
         if not self._workload:
             if found := choose(table, size):
                 return found[0]

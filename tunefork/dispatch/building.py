@@ -33,6 +33,10 @@ UNCHECKED = (
     "constraints or the device's limits, and there are no launch sizes. Give it as make= to "
     "dispatch, or as --problem to `tunefork export`."
 )
+RECORDED = (
+    "The recordings' spaces differ from size to size, and a size that was not recorded is not "
+    "checked against any constraint."
+)
 RESTRICTED = (
     "The space differs from size to size, so a configuration serves only sizes within the range "
     "where it is known to be valid, and multiples of those sizes' greatest common divisor."
@@ -76,7 +80,9 @@ def build_table(
     """With a workload of kernels or functions, the entries have no regions yet."""
     kinds, devices = dimensions_of(results), dict.fromkeys(r.device for r in results if r.ranking)
     by_device = [[result for result in results if result.device == name] for name in devices]
-    notes = [] if workload else [UNCHECKED, *[RESTRICTED] * any(map(_spaces_differ, by_device))]
+    notes = [] if workload else [UNCHECKED]
+    if (replayed or not workload) and any(map(_spaces_differ, by_device)):
+        notes.append(RECORDED if replayed else RESTRICTED)
     return Table(
         name=_common_name(results),
         dimensions=kinds,

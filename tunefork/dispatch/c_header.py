@@ -162,7 +162,8 @@ class _Arrays:
         term = [f"n[{self._names.index(name)}]" for name in factor["term"]]
         text = " * ".join([*times, *term]) + _plus(factor["plus"])
         text = text if factor["over"] == 1 else f"@_floor_div_({text}, {factor['over']}LL)"
-        return f"({text}{_plus(factor['shift'])})"
+        text += _plus(factor["shift"])
+        return f"@_modulo_({text}, {factor['modulus']}LL)" if "modulus" in factor else f"({text})"
 
 
 def _define_lines(config: Config) -> Iterator[str]:

@@ -7,16 +7,20 @@ from itertools import pairwise
 import numpy as np
 
 from tunefork.dispatch.fitting import Fitter, NoFit
-from tunefork.dispatch.lookup import choose, holds, ranked_entries
+from tunefork.dispatch.lookup import choose, holds, product, ranked_entries
 from tunefork.dispatch.probing import Prober
 from tunefork.dispatch.pruning import undominated
-from tunefork.dispatch.table import DeviceTable, Entry, Kind, Region, Size, Table, texts_of
+from tunefork.dispatch.table import LARGEST, DeviceTable, Entry, Kind, Region, Size, Table, texts_of
 from tunefork.dispatch.targets import SizedTarget
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.workload import Workload
 
 REACH = "The table serves at most"
+_COSTLY = (
+    "Larger sizes were not probed, since make takes too much memory or time there. To reach "
+    "further, give the problem Lazy arrays, or tune a larger size."
+)
 
 
 def without_unused_entries(table: Table) -> Table:
@@ -33,16 +37,19 @@ def without_unused_entries(table: Table) -> Table:
 
 
 def with_probed_regions(table: Table, workload: Workload) -> Table:
-    fitter, notes, devices = Fitter(), list(table["notes"]), []
+    fitter, notes, devices, is_limited = Fitter(), list(table["notes"]), [], False
     for original in table["devices"]:
         each = original | {"entries": [entry | {"regions": []} for entry in original["entries"]]}
-        unconfirmed = _add_probed_regions(each, table["dimensions"], workload, fitter)
-        notes += _add_tuned_sizes(each, workload, fitter)
+        unconfirmed, limited = _add_probed_regions(each, table["dimensions"], workload, fitter)
+        is_limited |= limited
+        _add_single_sizes(each, each["sizes"], workload, fitter)
+        if SizedTarget(workload, each["sizes"][0], each["device"]).lacks_device:
+            notes.append(f"{each['device']} is not in this machine, so its limits are not checked.")
         if unconfirmed:
             notes.append(_describe_unconfirmed(unconfirmed))
         devices.append(each | {"entries": [entry for entry in each["entries"] if entry["regions"]]})
     if reach := _describe_reach(devices, table["dimensions"]):
-        notes.append(reach)
+        notes.append(f"It serves only {reach}. {_COSTLY}" if is_limited else f"{REACH} {reach}.")
     # Fits that were given up have left templates behind.
     fitted, used = list(fitter.templates), dict[int, int]()
     for launch in (one for region in _regions(devices) for one in region["launches"]):
@@ -54,11 +61,11 @@ def with_probed_regions(table: Table, workload: Workload) -> Table:
 
 def _add_probed_regions(
     table: DeviceTable, kinds: Mapping[str, Kind], workload: Workload, fitter: Fitter
-) -> list[Entry]:
-    """Returns the entries that could be chosen at untuned sizes which no region of theirs has."""
-    entries, incomplete = table["entries"], set()
+) -> tuple[list[Entry], bool]:
+    """Returns the entries that lack some valid sizes, and whether `make`'s cost set the range."""
+    entries, incomplete, limited = table["entries"], set(), False
 
-    def probe(sizes: Sequence[Size], free: Sequence[str], settled: set[int]) -> None:
+    def probe(sizes: Sequence[Size], free: Sequence[str], settled: set[int]) -> Prober:
         prober = Prober(workload, table, sizes, free, fitter)
         found = {index: r for index, r in prober.regions().items() if index not in settled}
         confirmed = {index: region for index, region in found.items() if region}
@@ -69,11 +76,15 @@ def _add_probed_regions(
             incomplete.update(unconfirmed)
             for part in _parts(sizes, free):
                 probe(*part, settled | confirmed.keys())
+        return prober
 
     numeric = [name for name, kind in kinds.items() if kind in ("integer", "real")]
     for group in _groups(table["sizes"], numeric) if numeric else ():
-        probe(group, numeric, set())
-    return [entries[index] for index in sorted(incomplete)]
+        ranges = probe(group, numeric, set()).ranges
+        limited |= ranges.is_limited
+        if incomplete:
+            _add_single_sizes(table, ranges.powers_of_two(), workload, fitter)
+    return [entries[index] for index in sorted(incomplete)], limited
 
 
 def _parts(sizes: Sequence[Size], free: Sequence[str]) -> list[tuple[list[Size], Sequence[str]]]:
@@ -97,25 +108,25 @@ def _groups(sizes: Sequence[Size], free: Sequence[str]) -> list[list[Size]]:
     return list(groups.values())
 
 
-def _add_tuned_sizes(table: DeviceTable, workload: Workload, fitter: Fitter) -> list[str]:
-    """Give each tuned size's choice a region there, if it has none. Returns notes."""
-    notes = []
-    for size in table["sizes"]:
-        target = SizedTarget(workload, size, table["device"])
-        if target.lacks_device:
-            notes.append(
-                f"{table['device']} is not in this machine, so its limits are not checked."
-            )
-        if not (found := target.first_valid(ranked_entries(table, size))):
+def _add_single_sizes(
+    table: DeviceTable, sizes: Sequence[Size], workload: Workload, fitter: Fitter
+) -> None:
+    """Give the choice at each of these sizes a region there, if it has none."""
+    for size in sizes:
+        ranked = ranked_entries(table, size)
+        if not ranked or any(holds(region, size) for region in ranked[0]["regions"]):
             continue
-        entry, launches = found
-        if not any(holds(region, size) for region in entry["regions"]):
-            try:
-                fitted = fitter.launches([size], [launches], [])
-            except NoFit:
+        try:
+            found = SizedTarget(workload, size, table["device"]).first_valid(ranked)
+            if found and not any(holds(region, size) for region in found[0]["regions"]):
+                launches = fitter.launches([size], [found[1]], [])
+                found[0]["regions"].append(Region(fixed=size, conditions=[], launches=launches))
+        except NoFit:
+            if size in table["sizes"]:
                 raise InputError(f"a launch at {describe_config(size)} is too large") from None
-            entry["regions"].append(Region(fixed=size, conditions=[], launches=fitted))
-    return notes
+        except InputError:
+            if size in table["sizes"]:
+                raise
 
 
 def _regions(devices: Sequence[DeviceTable]) -> Iterator[Region]:
@@ -126,7 +137,8 @@ def _describe_unconfirmed(entries: Sequence[Entry]) -> str:
     others = f" and {len(entries) - 1} more" * (len(entries) > 1)
     return (
         f"For {describe_config(entries[0]['parameters'])}{others}, no rule for validity and launch "
-        "sizes was confirmed throughout. Outside confirmed ranges, only tuned sizes are served."
+        "sizes was confirmed throughout. Outside confirmed ranges, only tuned sizes and nearby "
+        "powers of two are served."
     )
 
 
@@ -135,8 +147,16 @@ def _describe_reach(devices: Sequence[DeviceTable], kinds: Mapping[str, Kind]) -
     parts = []
     for name in kinds if conditions else ():
         if own := [condition for condition in conditions if condition["term"] == [name]]:
-            least, most = min(c["least"] for c in own), max(c["most"] for c in own)
+            ends = [end for condition in own for end in (condition["least"], condition["most"])]
+            ends += [product([name], r["fixed"]) for r in _regions(devices) if name in r["fixed"]]
+            least, most = min(ends), max(ends)
             parts.append(f"{name} from {least:,} to {most:,}")
         else:
             parts.append(f"the tuned values of {name}")
-    return f"{REACH} {', and '.join(parts)}." if parts else ""
+    ranges = [region["conditions"] for region in _regions(devices) if region["conditions"]]
+    terms = [[c for c in each if len(c["term"]) > 1] for each in ranges]
+    for term in dict.fromkeys(tuple(c["term"]) for each in terms for c in each):
+        limits = ([c["most"] for c in each if tuple(c["term"]) == term] for each in terms)
+        if (most := max(min(each, default=LARGEST) for each in limits)) < LARGEST:
+            parts.append(f"{' * '.join(term)} up to {most:,}")
+    return ", and ".join(parts)

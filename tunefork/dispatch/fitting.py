@@ -7,7 +7,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -139,15 +139,36 @@ def _number(sizes: Sequence[Size], values: Sequence[int], names: Sequence[str]) 
     if len(set(values)) == 1:
         return values[0]
     samples = list(zip(sizes, values, strict=True))
-    least, most = min(values), max(values)
-    # A value may be limited, as in min(ceil_div(n, 256), 1024).
+    for formula in chain(_rising_formulas(samples, names), _remainders(samples, names)):
+        if all(evaluate(formula, size) == value for size, value in samples):
+            return formula
+    raise NoFit
+
+
+def _rising_formulas(
+    samples: Sequence[tuple[Size, int]], names: Sequence[str]
+) -> Iterator[Formula]:
+    """They may be limited, as in `min(ceil_div(n, 256), 1024)`."""
+    least, most = (extreme(value for _, value in samples) for extreme in (min, max))
     for low, high in (None, None), (None, most), (least, None), (least, most):
         free = [(size, value) for size, value in samples if value not in (low, high)]
         for scale, factors, offset in _forms(free, names):
-            formula = Formula(scale=scale, factors=factors, offset=offset, least=low, most=high)
-            if all(evaluate(formula, size) == value for size, value in samples):
-                return formula
-    raise NoFit
+            yield Formula(scale=scale, factors=factors, offset=offset, least=low, most=high)
+
+
+def _remainders(samples: Sequence[tuple[Size, int]], names: Sequence[str]) -> Iterator[Formula]:
+    """`n % modulus`, `n % modulus != 0` and `n % modulus == 0`."""
+    for name in names:
+        points = [(int(size[name]), value) for size, value in samples]
+        for multiples, scale, offset, most in (
+            ([n - value for n, value in points], 1, 0, None),
+            ([n for n, value in points if not value], 1, 0, 1),
+            ([n for n, value in points if value], -1, 1, 1),
+        ):
+            # If 0 is the only multiple so far, further tests will find the others.
+            if (modulus := math.gcd(*multiples) or LARGEST) > 1:
+                factor = Factor(term=[name], times=1, plus=0, over=1, shift=0, modulus=modulus)
+                yield Formula(scale=scale, factors=[factor], offset=offset, least=0, most=most)
 
 
 def _forms(

@@ -30,7 +30,7 @@ def parse_size(table: Table, given: Mapping[str, Any]) -> Size:
     for name, kind in kinds.items():
         if name not in given:
             raise ValueError(f"the size lacks {name}; the dimensions are {', '.join(kinds)}")
-        value = given[name].item() if hasattr(given[name], "item") else given[name]
+        value = plain(given[name])
         if kind in ("flag", "text"):
             size[name] = str(bool(value) if kind == "flag" and value in (0, 1) else value)
             continue
@@ -41,6 +41,15 @@ def parse_size(table: Table, given: Mapping[str, Any]) -> Size:
             raise ValueError(f"{name} must be at least 0, not {value}")
         size[name] = int(value) if kind == "integer" else float(value)
     return size
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as a number; a dtype, an enum or a tuple as the text that a table holds."""
+    if isinstance(value, type):
+        return value.__name__
+    if isinstance(value, (tuple, list)):
+        return "x".join(str(plain(item)) for item in value)
+    return value.item() if hasattr(value, "item") else getattr(value, "name", value)
 
 
 def is_signed(table: Table, name: str) -> bool:
@@ -98,7 +107,8 @@ def evaluate(number: Number, size: Size) -> int:
 
 def factor_value(factor: Factor, size: Size) -> int:
     dividend = factor["times"] * product(factor["term"], size) + factor["plus"]
-    return int(dividend // factor["over"] + factor["shift"])
+    value = int(dividend // factor["over"] + factor["shift"])
+    return value % factor["modulus"] if "modulus" in factor else value
 
 
 def launch_at(templates: Sequence[Sequence[str]], launch: Launch, size: Size) -> dict[str, Any]:

@@ -1,23 +1,25 @@
 """Finding where each entry is valid, and how it is launched, by calling `make` at many sizes.
 
 A region is fitted to the sizes seen so far, and then tested where it would most likely be wrong:
-at its edges, between its multiples, on both sides of each formula's steps, and at random. A
-disagreement leads to a new fit. A region is confirmed once all of its tests agree with it.
+at its edges, between its multiples, at multiples of the parameters, on both sides of each formula's
+steps, and at random. A disagreement leads to a new fit. A region is confirmed once all of its tests
+agree with it.
 """
 
 import bisect
+import math
 import random
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import combinations, count, islice
 
 import numpy as np
 
 from tunefork.dispatch.fitting import Fitter, NoFit, product_conditions, tightest
 from tunefork.dispatch.lookup import factor_value, holds, launch_at, product
 from tunefork.dispatch.pruning import undominated
-from tunefork.dispatch.ranges import ranges_to_probe, volume
+from tunefork.dispatch.ranges import ProbeRanges, volume
 from tunefork.dispatch.special_sizes import constants_in
 from tunefork.dispatch.table import (
     LARGEST,
@@ -30,6 +32,7 @@ from tunefork.dispatch.table import (
 )
 from tunefork.dispatch.targets import ConcreteLaunch, SizedTarget
 from tunefork.tuner.errors import InputError
+from tunefork.tuner.expressions.formula import Config
 from tunefork.tuner.workload import Workload
 
 _MAX_PROBES = 3000
@@ -37,6 +40,8 @@ _RANDOM_PROBES = 12
 _FRESH_PROBES = 8
 """A region must predict so many valid sizes that it was not fitted to."""
 _STEPS_TESTED = 1, 7, 23
+_LARGE_VOLUME = 1 << 22
+"""Beyond it, a `make` that allocates is slow, so an edge is found only to within 3%."""
 
 
 @dataclass
@@ -66,7 +71,9 @@ class Prober:
         self._probes: dict[tuple[object, ...], _Probe] = {}
         self._entries: list[int] = []
         self._rng = random.Random(0)
-        self._ranges = ranges_to_probe(workload, tuned, free, self._whole)
+        self._constants = constants_in(workload.make)
+        self.ranges = ProbeRanges(workload, self._tuned, free, self._whole)
+        self._widest = self.ranges.regions[0]
 
     def regions(self) -> dict[int, Region | None]:
         """For each entry that could be chosen here, its region; None if none was confirmed."""
@@ -81,14 +88,13 @@ class Prober:
             for entry in self._entries:
                 region = found.get(entry)
                 if entry not in found or (region and not self._predicts(entry, region)):
-                    attempts = (self._confirm(entry, limits) for limits in self._ranges)
+                    attempts = (self._confirm(entry, limits) for limits in self.ranges.regions)
                     found[entry] = next(filter(None, attempts), None)
             if len(self._probes) == before and not new:
                 return {e: region for e, region in found.items() if self._valid(e, [])}
 
     def misses_valid_sizes(self, entry: int, region: Region) -> bool:
-        """Apart from the widest range, which often ends where `make` runs out of memory."""
-        limits = self._ranges[:2][-1]["conditions"]
+        limits = self.ranges.expected["conditions"]
         return not all(holds(region, probe.size) for probe in self._valid(entry, limits))
 
     def _choosable(self) -> list[int]:
@@ -101,7 +107,7 @@ class Prober:
 
     def _probe_all(self, sizes: Iterable[Size]) -> None:
         for size in sizes:
-            if holds(self._ranges[0], size):
+            if holds(self._widest, size):
                 self._probe(size)
 
     def _probe(self, size: Size) -> _Probe:
@@ -121,13 +127,13 @@ class Prober:
 
     def _first_sizes(self) -> Iterator[Size]:
         yield from self._tuned
-        constants = constants_in(self._workload.make)
-        powers = [1 << bits for bits in (*range(12), *range(12, 31, 3))]
+        special = [each + step for each in self._constants for step in (-1, 0, 1)]
+        powers = [1 << bits for bits in (*range(12), *range(12, 41, 3))]
         for name in self._whole:
-            for value in 0, 3, *powers, *(each + step for each in constants for step in (-1, 0, 1)):
+            for value in 0, 3, *powers, *special:
                 yield self._tuned[0] | {name: value}
         for _ in range(_RANDOM_PROBES):
-            yield self._random_size(self._ranges[0])
+            yield self._random_size(self._widest)
 
     def _confirm(self, entry: int, limits: Region) -> Region | None:
         region, fitted_to = None, 0
@@ -195,8 +201,15 @@ class Prober:
                 sign = 1 if int(base[name]) < sides[name]["most"] else -1
                 yield base | {name: int(base[name]) + sign * (multiple // prime)}
         numbers = [number for launch in region["launches"] for number in numbers_of(launch)]
-        formulas = [number for number in numbers if isinstance(number, dict)]
-        for factor in (factor for formula in formulas for factor in formula["factors"]):
+        factors = [f for number in numbers if isinstance(number, dict) for f in number["factors"]]
+        moduli = {factor["modulus"] for factor in factors if "modulus" in factor}
+        moduli |= {modulus // prime for modulus in moduli for prime in _prime_factors(modulus)}
+        divisors = {*_divisors_in(self._configs[entry]), *self._constants, *moduli}
+        for divisor in sorted(divisor for divisor in divisors if divisor > 1):
+            yield from _multiples(divisor, base, [sides[name] for name in self._whole], limits)
+        for divisor, name in ((divisor, name) for divisor in moduli for name in self._whole):
+            yield from _multiples(divisor, base, [sides[name]], limits)
+        for factor in (factor for factor in factors if "modulus" not in factor):
             # A product moves in the smallest steps where its other dimensions are smallest.
             others = {n: sides[n]["least"] or sides[n]["multiple"] for n in factor["term"]}
             yield from _steps(factor, base | others, sides[factor["term"][0]])
@@ -215,7 +228,11 @@ class Prober:
         valid = [at for at, is_valid in line.items() if is_valid]
         for edge, sign in (min(valid), -1), (max(valid), 1):
             if beyond := [abs(at - edge) for at in line if (at - edge) * sign > 0]:
-                yield from (multiple * (edge + sign * gap) for gap in (1, min(beyond) // 2))
+                gaps = [1, min(beyond) // 2]
+                large = volume(base | {name: multiple * edge}, self._whole) > _LARGE_VOLUME
+                if large and self.ranges.is_limited:
+                    gaps = [gap for gap in gaps if gap > edge // 64]
+                yield from (multiple * (edge + sign * gap) for gap in gaps)
             else:
                 values = range(multiple * edge, sign * LARGEST, sign * multiple)
                 outside = bisect.bisect(
@@ -270,6 +287,22 @@ def _steps(factor: Factor, base: Size, side: Condition) -> Iterator[Size]:
             values, first + step, key=lambda value: factor_value(factor, base | {name: value})
         )
         yield from (base | {name: value} for value in values[at - 1 : at + 1])
+
+
+def _multiples(divisor: int, base: Size, sides: Sequence[Condition], limits: Region) -> list[Size]:
+    """Three in a row near `base`, which share no larger divisor and are not all powers of two."""
+    steps = {side["term"][0]: math.lcm(divisor, side["multiple"] or 1) for side in sides}
+    near = (
+        {name: (int(base[name]) // step + ahead) * step for name, step in steps.items()}
+        for ahead in (0, 1, -1, 2, -2, 3)
+    )
+    return [base | each for each in near if all(each.values()) and holds(limits, base | each)][:3]
+
+
+def _divisors_in(config: Config) -> set[int]:
+    """What a size may be tested for being a multiple of, as in `n % (WGS * WPT) == 0`."""
+    values = [value for value in config.values() if type(value) is int and value > 1]
+    return {math.prod(each) for length in (1, 2, 3) for each in combinations(values, length)}
 
 
 def _prime_factors(number: int) -> Iterator[int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import msgspec
 
@@ -31,6 +31,8 @@ class Factor(TypedDict):
     plus: _Whole
     over: _Positive
     shift: _Whole
+    modulus: NotRequired[_Positive]
+    """If present, the factor is the remainder of that value."""
 
 
 class Formula(TypedDict):
