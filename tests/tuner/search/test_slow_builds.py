@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -71,6 +72,29 @@ def test_speculation_overlaps_slow_builds_that_a_users_searcher_waits_for(name):
     (speculating := Simulated(recording(0), 12)).search(built_in, 80)
     assert told == list(waiting.proposed) == list(speculating.proposed)
     assert speculating.clock() < 0.8 * waiting.clock()
+
+
+class Unlisted:
+    """Stands for the recording of a space that is too large to list."""
+
+    name = device = "test"
+    measurements = ()
+    space = Space({f"x{n}": range(10) for n in range(15)}, ["x0 + x1 <= x2"])
+    seconds = compile_seconds = SimpleNamespace(item=lambda index: 1 if index % 7 else 60)
+
+    def measurement(self, index):
+        config = self.space[index]
+        if index % 7 == 0:
+            return Measurement(config, Status.LAUNCH_ERROR, compile_ms=60_000)
+        return Measurement(config, Status.OK, 1.0, 1.0 + sum(config.values()), compile_ms=1000)
+
+
+@pytest.mark.parametrize("name", ["bayes", "ils"])
+def test_speculation_keeps_the_sequence_in_a_space_that_is_too_large_to_list(name):
+    (serial := Simulated(Unlisted(), 1)).search(as_searcher(name), 40)
+    (wide := Simulated(Unlisted(), 12)).search(as_searcher(name), 40)
+    assert list(wide.proposed) == list(serial.proposed)
+    assert wide.clock() < 150
 
 
 @dataclass
