@@ -82,6 +82,15 @@ def is_built_in(function: object) -> bool:
     )
 
 
+def code_of(function: object) -> list[CodeType]:
+    """Its own code, and that of the user's functions and classes that it refers to."""
+    hasher = Hasher("ignored")
+    with suppress(RecursionError):
+        hasher.add(function)
+    own = [function.__code__] if isinstance(function, FunctionType | MethodType) else []
+    return [nested for code in own for nested in _nested_code(code)] + hasher.code
+
+
 @dataclass
 class _Uses:
     """How some code, with the functions nested in it, uses names from outside."""
@@ -150,6 +159,7 @@ class Hasher:
 
     def __init__(self, arrays: Arrays) -> None:
         self.doubts: list[str] = []
+        self.code: list[CodeType] = []
         self._arrays = arrays
         self._hash = hashlib.sha256()
         self._count = 0
@@ -235,6 +245,7 @@ class Hasher:
             case np.ndarray() if type(value) in (np.ndarray, np.memmap):
                 self._add_array(value)
             case CodeType():
+                self.code.append(value)
                 self._names.update(value.co_names)
                 self._add_all("code", _code_fields(value))
             case FunctionType():

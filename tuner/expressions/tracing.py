@@ -1,10 +1,14 @@
 """Turns a callable into an expression, by calling it with symbols in place of values."""
 
+import dis
 from collections.abc import Callable
+from itertools import pairwise
+from types import CodeType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from tunefork.tuner.callables import code_of
 from tunefork.tuner.expressions.expression import MAX_LENGTH
 from tunefork.tuner.expressions.formula import Formula
 
@@ -15,6 +19,8 @@ _ARITHMETIC = {
     **{"pow": "**", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"},
 }
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_INTROSPECTION = {"isinstance", "type", "hasattr", "getattr", "id", "__class__"}
+_UNSEEN_BRANCHES = "MATCH_", "PUSH_EXC_INFO"  # `match` on a type, and `except`
 
 
 class _Untraceable(BaseException):
@@ -72,12 +78,14 @@ for _name, _sign in (_ARITHMETIC | _COMPARISONS).items():
         setattr(_Symbol, f"__r{_name}__", _operator(f"({{1}} {_sign} {{0}})"))
 
 
-def trace(formula: Formula) -> Formula | None:
+def trace(formula: Formula, may_be_none: bool) -> Formula | None:
     """An expression that is true where the callable is, or None if it cannot be followed.
 
-    Tests of identity or type, such as `x is None`, go unnoticed, so check the two against each
-    other.
+    `may_be_none` says whether a value or an item of one may be None. A test of identity or type
+    inside a library goes unnoticed, so check the two against each other.
     """
+    if any(_has_unseen_branch(code, may_be_none) for code in code_of(formula.definition)):
+        return None
     calls = iter(range(_MAX_CALLS))
 
     def follow(outcomes: dict[str, bool]) -> str:
@@ -94,6 +102,18 @@ def trace(formula: Formula) -> Formula | None:
         return None
     traced.label = formula.label
     return traced
+
+
+def _has_unseen_branch(code: CodeType, may_be_none: bool) -> bool:
+    """Whether it may branch without telling a symbol, as on `x is True`."""
+    for before, step in pairwise(dis.get_instructions(code)):
+        is_identity = step.opname == "IS_OP"
+        if step.opname.endswith("_NONE") or (is_identity and before.argrepr == "None"):
+            if may_be_none:
+                return True
+        elif is_identity or step.opname.startswith(_UNSEEN_BRANCHES):
+            return True
+    return not _INTROSPECTION.isdisjoint(code.co_names)
 
 
 def _choice(test: str, if_true: str, if_false: str) -> str:

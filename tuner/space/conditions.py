@@ -54,6 +54,16 @@ class Conditional:
     when: Dependent
     otherwise: Any = _Default.FIRST_VALUE
 
+    def __post_init__(self) -> None:
+        if isinstance(self.values, Conditional):
+            raise InputError("a Conditional cannot hold another; join their conditions with `and`")
+        # Anything else would be a constant, and a dict or a list is always true.
+        if not (isinstance(self.when, str | bool | np.bool_) or callable(self.when)):
+            raise InputError(
+                "a Conditional's `when` is an expression, such as 'CACHE == 1 and TILE > 8', "
+                f"or a function, not {self.when!r}"
+            )
+
 
 @dataclass(frozen=True)
 class _Inactive:

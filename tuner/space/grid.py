@@ -45,6 +45,8 @@ def _clean_values(name: str, values: Iterable[Any]) -> Values:
         raise InputError(f"a parameter's name must be a string, not {name!r}")
     if isinstance(values, Permutation):
         return values
+    if isinstance(values, range) and values and not values[MAX_VALUES:]:
+        return tuple(values)  # a long one would take a noticeable time to check
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"parameter {name} needs a list of values, such as [{values!r}]")
     cleaned: dict[ParameterValue, None] = {}

@@ -16,9 +16,7 @@ MAX_ROWS = 20_000
 
 _SAMPLED_ROWS = 4096
 _CLOSE = 16
-_OFFSETS = np.unique(
-    np.append(np.arange(1, _CLOSE), _CLOSE * 2 ** np.arange(0, 16, 0.5)).astype(int)
-)
+_OFFSETS = np.append(np.arange(1, _CLOSE), _CLOSE * 2 ** np.arange(0, 16, 0.5)).astype(int)
 
 
 class Moves:

@@ -121,7 +121,7 @@ class Space:
     def from_configurations(
         cls,
         rows: Iterable[Mapping[str, Any]],
-        parameters: Mapping[str, Iterable[Any]] | None = None,
+        parameters: Mapping[str, Any] | None = None,
     ) -> Space:
         """Return the space of exactly these configurations, in this order and without repeats.
 
@@ -137,12 +137,12 @@ class Space:
             if row.keys() != rows[0].keys() or len(row) != len(names):
                 raise InputError(f"{describe_config(row)} should set exactly {', '.join(names)}")
         space = cls.__new__(cls)
-        space.parameters = grid.clean_parameters(
+        space.parameters = Conditions(
             parameters or {name: _distinct([row[name] for row in rows]) for name in names}
-        )
+        ).parameters
         codes = space._encode(rows)
-        for unlisted in np.flatnonzero((codes < 0).any(axis=1))[:1]:
-            raise InputError(f"{describe_config(rows[unlisted])} has a value that is not listed")
+        for position in np.flatnonzero((codes < 0).any(axis=1))[:1]:
+            raise InputError(f"{describe_config(rows[position])} has a value that is not listed")
         space._set_codes(codes)
         return space.subset(np.unique(space.find(codes))) if space._lookup.has_repeats() else space
 
@@ -178,7 +178,9 @@ class Space:
             # Transposed, since each column is contiguous.
             return np.asarray(self.codes.T.take(np.asarray(indices, dtype=np.intp), axis=1).T)
         given = np.asarray(indices, dtype=object)
-        rows = self._unlisted.codes_of(self.index_array(given.ravel().tolist()))
+        flat = self.index_array(given.ravel().tolist())
+        flat[flat < 0] += self.size
+        rows = self._unlisted.codes_of(flat)
         return rows if given.ndim else rows[0]
 
     def sample(self, rng: np.random.Generator, count: int) -> Indices:
@@ -215,7 +217,7 @@ class Space:
         if self._unlisted is None:
             codes = self.codes[index]
         elif -self.size <= index < self._unlisted.index_limit:
-            codes = self.codes_of(index + self.size * (index < 0))
+            codes = self.codes_of(index)
         else:
             raise IndexError(f"index {index} is out of the space's range")
         pairs = zip(self.parameters.items(), codes.tolist(), strict=True)

@@ -79,6 +79,11 @@ def is_plain(values: Iterable[object]) -> bool:
     return all(isinstance(value, Value) for value in values)
 
 
+def holds_none(values: tuple[object, ...]) -> bool:
+    """Whether None is among the values, or among the items of their tuples."""
+    return None in values or any(holds_none(v) for v in values if isinstance(v, tuple))
+
+
 def ordered(values: Iterable[ParameterValue]) -> tuple[ParameterValue, ...]:
     """None, then numbers in ascending order, then strings, then tuples by their items."""
     return tuple(sorted(values, key=_sort_key))

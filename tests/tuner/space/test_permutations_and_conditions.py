@@ -102,3 +102,20 @@ def test_inactive_parameters_follow_a_change(more):
 def test_bad_input_names_its_cause(make, message):
     with pytest.raises(TuningError, match=message):
         Space(make())
+
+
+@pytest.mark.parametrize("when", [{"a": 1}, ["a == 1"], None])
+def test_a_condition_of_another_form_is_refused(when):
+    with pytest.raises(TuningError, match="`when` is an expression"):
+        Conditional([1, 2], when=when)
+
+
+def test_a_conditional_in_a_conditional_is_refused():
+    with pytest.raises(TuningError, match="join their conditions"):
+        Conditional(Conditional([1, 2], when="a"), when="b")
+
+
+def test_given_rows_may_have_conditional_parameters():
+    parameters = {"a": [0, 1], "b": Conditional([1, 2], when="a", otherwise=None)}
+    space = Space(parameters)
+    assert Space.from_configurations(space, parameters).codes.tolist() == space.codes.tolist()

@@ -198,9 +198,73 @@ def test_groups_that_are_too_tight_to_sample_are_listed_one_by_one():
 
 def test_a_callable_that_treats_symbols_differently_is_not_traced():
     def rule(config):
-        return sum(config.values()) <= (70 if isinstance(config["x0"], int) else 60)
+        return sum(config.values()) <= (70 if np.isscalar(config["x0"]) else 60)
 
     assert Space(digits(15), [rule]).size == pytest.approx(ways_to_sum(15, 70), rel=0.1)
+
+
+def is_on(value):
+    return value is True
+
+
+def divides(value):
+    try:
+        return 1 // value > 0
+    except ZeroDivisionError:
+        return True
+
+
+def is_text(value):
+    match value:
+        case str():
+            return True
+
+
+@pytest.mark.parametrize(
+    ("values", "test"),
+    [
+        ([True, False], lambda value: value is True),
+        ([True, False], lambda value: is_on(value)),
+        (["auto", 1], lambda value: isinstance(value, str)),
+        (["auto", 1], is_text),
+        ([None, 1], lambda value: value is None),
+        ([(None, 1), (2, 1)], lambda value: value[0] is None),
+        ([0, 2], divides),
+    ],
+)
+def test_a_rare_case_that_symbols_would_miss_is_still_ruled_out(values, test):
+    def rule(**c):
+        return not (c["x0"] == c["x1"] == c["x2"] == c["x3"] == c["x4"] == 1 and test(c["last"]))
+
+    space, ones = Space(digits(12) | {"last": values}, [rule]), dict.fromkeys(digits(12), 1)
+    assert [ones | {"last": value} in space for value in values] == [False, True]
+
+
+def test_a_callable_is_counted_exactly_unless_it_tests_for_a_none_that_occurs():
+    def rule(config, most=None):
+        return sum(config[name] for name in digits(15)) <= (70 if most is None else most)
+
+    assert Space(digits(15), [rule]).size == ways_to_sum(15, 70)
+    space = Space(digits(15) | {"pad": [None, 1]}, [lambda config: config["x0"] < config["x1"]])
+    assert (space.size, space.size_is_exact) == (90 * 10**13, True)
+
+
+def test_independent_groups_are_sampled_one_by_one():
+    orders = {f"o{n}": Permutation(range(12)) for n in range(6)}
+    space, rng = Space(orders, [f"{name}[0] == 0" for name in orders]), np.random.default_rng(0)
+    assert space.size == pytest.approx(math.factorial(11) ** 6, rel=0.3)
+    configs = [space[index] for index in space.sample(rng, 600)]
+    assert all(order[0] == 0 for config in configs for order in config.values())
+    pairs = [11 * config["o0"][1] + config["o5"][1] - 12 for config in configs]
+    assert chisquare(np.bincount(pairs, minlength=121)).pvalue > 0.001
+    row = space.codes_of(space.index(configs[0]))
+    row[:2] = math.factorial(12) - 1
+    assert space.codes_of(space.nearest(row, rng))[2:].tolist() == row[2:].tolist()
+
+
+def test_a_negative_index_counts_from_the_end():
+    space = Space(digits(20))
+    assert space.neighbours(-1).tolist() == space.neighbours(space.size - 1).tolist()
 
 
 def test_a_space_with_a_constraint_that_cannot_be_pickled_still_reaches_a_worker():
