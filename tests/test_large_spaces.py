@@ -132,7 +132,7 @@ def test_check_searcher_can_try_unlisted_spaces():
 SOURCE = """
 void number(int *out) {
     int items[] = {order};
-    out[0] = items[0] + items[11] > 0;
+    out[0] = items[11] == INNER && items[0] + INNER == ENDS;
 #ifdef pad
     out[1] = x0 > 5;
 #else
@@ -144,7 +144,8 @@ void number(int *out) {
 
 def test_a_kernel_is_tuned_and_its_winner_stored():
     output = Output(np.zeros(2, np.int32), expected=np.ones(2, np.int32))
-    problem = Problem(SOURCE, "number", MIXED, [output], language="c")
+    defines = {"INNER": "order[-1]", "ENDS": "order[0] + INNER"}
+    problem = Problem(SOURCE, "number", MIXED, [output], language="c", defines=defines)
     result = tunefork.tune(problem, budget=3, seed=0, progress=False, store=True)
     assert all(m.ok for m in result.measurements)
     assert tunefork.retrieve_parameters(problem) == result.best.config
@@ -178,6 +179,13 @@ def test_a_workload_is_tuned_saved_and_dispatched(tmp_path, name):
     assert loaded.space_size == SPACES[name].size
     with pytest.raises(TuningError, match="fraction needs a list"):
         tunefork.tune(workload, fraction=0.5)
+
+
+def test_a_workload_takes_a_size_that_no_float_holds():
+    space = Space({f"x{n}": range(1000) for n in range(105)})
+    workload = tunefork.Workload(lambda n: Function(lambda x0: n + x0, space), [{"n": 1}, {"n": 4}])
+    results = tunefork.tune(workload, searcher="random", budget=4, seed=0, progress=False)
+    assert results.dispatch()(n=4) in space
 
 
 def test_a_t1_file_may_have_a_space_too_large_to_list(tmp_path):

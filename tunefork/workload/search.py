@@ -1,6 +1,7 @@
 """The search over a workload's sizes: sweeps back and forth, with a few measurements at each."""
 
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -127,7 +128,7 @@ class WorkloadSearch:
         return math.sqrt(size.session.result.weight) * (_DEMOTED_WEIGHT if failing else 1)
 
     def _shares(self, count: int) -> list[float]:
-        limits = [size.backend.space.size for size in self._sizes]
+        limits = [min(size.backend.space.size, sys.maxsize) for size in self._sizes]
         return divide(count, list(map(self._weight, self._sizes)), limits)
 
     def _sweep_count(self) -> int:

@@ -17,7 +17,7 @@ from tunefork.tuner.expressions.formula import Dependent, Formula, ParameterValu
 from tunefork.tuner.problem.headers import Headers, edited_error, read_source
 from tunefork.tuner.problem.macros import macro_text, template_conflicts, used_defines
 from tunefork.tuner.runtimes.plan import Program
-from tunefork.tuner.space.grid import Parameters
+from tunefork.tuner.space.grid import Parameters, examples
 from tunefork.tuner.space.values import is_plain
 
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -100,10 +100,11 @@ def _may_be_none_or_tuple(
     name: str, parameters: Parameters, formulas: Mapping[str, Formula]
 ) -> bool:
     if name not in formulas:
-        return not is_plain(parameters[name])
+        return not is_plain(examples(parameters[name]))
     definition, names = formulas[name].definition, formulas[name].names
     if isinstance(definition, str):
-        return not (Expression(definition).is_plain and all(is_plain(parameters[n]) for n in names))
+        plain = all(is_plain(examples(parameters[each])) for each in names)
+        return not (plain and Expression(definition).is_plain)
     return not isinstance(definition, Value | np.generic)
 
 
