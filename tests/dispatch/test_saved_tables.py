@@ -254,6 +254,19 @@ def test_a_table_reaches_far_if_make_allocates_and_warns_where_it_ends(
         saved(m=10**6, n=10**6)
 
 
+def test_a_limit_on_one_dimension_does_not_limit_the_others(tmp_path):
+    def make(heads, n, depth):
+        assert depth <= 16
+        assert heads * n * depth <= 1 << 26 or pytest.exit("it would allocate too much")
+        np.empty((heads, n, depth), np.int8)
+        return tiles(n)
+
+    tuned = [{"heads": 2, "n": 8, "depth": 8}, {"heads": 2, "n": 64, "depth": 16}]
+    dispatch, saved = saved_module(make, tuned, tmp_path)
+    assert saved(heads=8, n=1001, depth=16) == dispatch(heads=8, n=1001, depth=16)
+    assert not answer(saved, {"heads": 2, "n": 64, "depth": 17})
+
+
 def test_the_module_takes_a_size_as_the_workload_wrote_it(tmp_path):
     size = {"n": 64, "dtype": np.float32, "filter": (3, 5), "mode": Enum("Mode", "FAST").FAST}
     dispatch, saved = saved_module(lambda n, **_: tiles(n), [size], tmp_path)

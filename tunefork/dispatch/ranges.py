@@ -46,20 +46,13 @@ class ProbeRanges:
         self, workload: Workload, tuned: Sequence[Size], free: Sequence[str], whole: Sequence[str]
     ) -> None:
         self._workload, self._tuned, self._free, self._whole = workload, tuned, free, whole
-        self._first = self._last = self._cost(tuned[0]) or _Cost(0, 0)
-        self.is_limited = False
+        self._first = self._cost(tuned[0]) or _Cost(0, 0)
+        self._allocates = self.is_limited = False
         extremes = [max(tuned, key=lambda size: int(size[name])) for name in whole]
         extremes.append(max(tuned, key=lambda size: volume(size, whole)))
         factor = self._largest_factor(extremes, whole)
-        # Long, thin sizes. With three dimensions, a limit on the volume does not limit the memory:
-        # an N×N×1 matrix product takes far more than a cube of the same volume.
-        allocates = self._last.peak_bytes > self._first.peak_bytes + _NEGLIGIBLE_BYTES
-        thin, cubes = [], []
-        if len(whole) == 2 or (len(whole) > 2 and not (allocates or self.is_limited)):
-            thin = [_scaled(tuned[0], self._largest_factor([tuned[0]], [n]), [n]) for n in whole]
-            cube = tuned[0] | dict.fromkeys(whole, max(int(tuned[0][name]) for name in whole))
-            if not (allocates or self.is_limited):
-                cubes = [_scaled(cube, self._largest_factor([cube], whole) // 2, whole)]
+        past_refusal = self._past_refusal(extremes, factor)
+        thin, cubes = self._other_shapes()
 
         def up_to(times: int, *further: Size) -> Region:
             scaled = (_scaled(size, times, whole) for size in extremes)
@@ -67,8 +60,8 @@ class ProbeRanges:
 
         self.expected = up_to(factor // 4)
         regions = [
-            up_to(factor, *thin, *cubes),
-            up_to(factor),
+            up_to(factor, *past_refusal, *thin, *cubes),
+            up_to(factor, *past_refusal) if self._allocates else up_to(factor),
             up_to(factor // 4, *cubes),
             self.expected,
             up_to(math.isqrt(factor // 4)),
@@ -90,6 +83,33 @@ class ProbeRanges:
                     queue.append(seen.setdefault(key, near))
         return queue
 
+    def _past_refusal(self, extremes: Sequence[Size], factor: int) -> list[Size]:
+        """If `make` limits some dimensions, such as a head size, the others go on growing."""
+        if self.is_limited or len(self._whole) < 2:
+            return []
+        reached = [_scaled(size, factor, self._whole) for size in extremes]
+        longest = {name: max(int(size[name]) for size in reached) for name in self._whole}
+        names = [name for name, n in longest.items() if self._cost(self._tuned[0] | {name: n})]
+        if len(names) in (0, len(self._whole)):
+            return []
+        factor = self._largest_factor(extremes, names)
+        return [_scaled(size, factor, names) for size in extremes]
+
+    def _other_shapes(self) -> tuple[list[Size], list[Size]]:
+        """Sizes with one long side, and one with equal sides, as far as they are safe to probe.
+
+        With three dimensions, a limit on the volume does not limit the memory: an N×N×1 matrix
+        product takes far more than a cube of the same volume.
+        """
+        first, whole = self._tuned[0], self._whole
+        if len(whole) < 2 or (len(whole) > 2 and self._allocates):
+            return [], []
+        thin = [_scaled(first, self._largest_factor([first], [name]), [name]) for name in whole]
+        if self._allocates:
+            return (thin if len(whole) == 2 else []), []
+        cube = first | dict.fromkeys(whole, max(int(first[name]) for name in whole))
+        return thin, [_scaled(cube, self._largest_factor([cube], whole) // 2, whole)]
+
     def _covering(self, further: Sequence[Size]) -> Region:
         sizes, whole = [*self._tuned, *further], self._whole
         conditions = [tightest([name], sizes) | {"multiple": 0} for name in self._free]
@@ -110,9 +130,9 @@ class ProbeRanges:
             for size in now:
                 if not (cost := self._cost(size)):
                     return factor
-                self._last = cost
+                self._allocates |= cost.peak_bytes > self._first.peak_bytes + _NEGLIGIBLE_BYTES
                 if not self._can_double(size, names, cost):
-                    self.is_limited = True
+                    self._allocates = self.is_limited = True
                     return factor
             factor *= 2
 
