@@ -116,6 +116,15 @@ def test_what_needs_a_list_says_so(settings):
         tune(ESTIMATED, **settings)
 
 
+def test_a_searcher_that_allocates_for_every_configuration_is_told_why_it_fails():
+    class Marking(Guessing):
+        def start(self, space, rng, budget):
+            self.tried = np.zeros(len(space), dtype=np.int64)
+
+    with pytest.raises(TuningError, match=r"Marking ran out of memory.*too large to list"):
+        tune(Space(DIGITS | {"y": range(50)}), searcher=Marking)
+
+
 def test_check_searcher_can_try_unlisted_spaces():
     tunefork.check_searcher("genetic", unlisted=True)
 

@@ -54,16 +54,17 @@ class AskTell:
 
     def ask(self) -> list[int] | None:
         """The new indices of one more ask; None if the batch is full or nothing is proposed."""
-        if self._in_flight >= self.batch or len(self.proposed) >= self.limit or self.stalled:
+        proposed = self.proposed
+        if self._in_flight >= self.batch or len(proposed) >= self.limit or self.stalled:
             return None
         if not (proposals := self._checked_ask(self.batch - self._in_flight)):
             return None
         new = []
         for index in proposals:
-            if index not in self.proposed:
-                if len(self.proposed) == self.limit:
+            if index not in proposed:
+                if (position := len(proposed)) == self.limit:
                     break  # an ask that the budget cuts short is never told
-                self.proposed[index] = len(self.proposed)
+                proposed[index] = position
                 new.append(index)
         else:
             self.awaiting.append(proposals)

@@ -13,6 +13,7 @@ from tunefork.tuner.search.ask_tell import AskTell, errors_of
 from tunefork.tuner.search.protocols import Searcher, TimeAwareSearcher
 from tunefork.tuner.search.scalarisation import Scalariser
 from tunefork.tuner.search.speculation import Speculation
+from tunefork.tuner.space.space import needs_list
 
 Listener = Callable[[int, Measurement], object]
 """Sees each new measurement with its index, and stops the run by returning a true value."""
@@ -75,7 +76,7 @@ class Loop:
         self._listener = listener
         self._backlog: deque[int] = deque()
         self._running: dict[int, float] = {}
-        """The `clock` at which each was submitted."""
+        """The `clock` at which each was submitted, where builds overlap; for speculation."""
         self._speculation: Speculation | None = None
         self._predicted: dict[int, Measurement | None] = {}
         """Submitted on speculation. They are no part of the run until they are proposed."""
@@ -125,8 +126,7 @@ class Loop:
         """Let `searcher` add up to `budget` configurations, or run `until` that `clock` time."""
         limit = min(self.space.size, len(self.proposed) + budget)
         if not self.halted and len(self.proposed) < limit:
-            with errors_of(searcher):
-                searcher.start(self.space, self.rng, limit)
+            self._start(searcher, limit)
             timed = self._timed or until is not None
             search = AskTell(
                 searcher,
@@ -164,6 +164,16 @@ class Loop:
         self._predicted = {index: m for index, m in self._predicted.items() if m}
         self._drop_unmeasured()
 
+    def _start(self, searcher: Searcher, limit: int) -> None:
+        with errors_of(searcher):
+            try:
+                searcher.start(self.space, self.rng, limit)
+            except MemoryError as error:
+                if self.space.listed:
+                    raise
+                what = f"{type(searcher).__name__} ran out of memory at its start. It probably"
+                raise needs_list(self.space, what, "use space.sample(rng, count)") from error
+
     def _ask_and_tell(self, search: AskTell, until: float | None) -> StopReason | None:
         in_order = not search.tells_seconds
         if in_order and min(self.batch, self._backend.concurrency) > 1:
@@ -194,75 +204,83 @@ class Loop:
                     self._record(index, measurement)
             elif index not in self._measurements and index not in self._running:
                 self._backlog.append(index)
-        self._submit_backlog()
+        started = time.perf_counter()
+        try:
+            self._submit_backlog()
+        finally:
+            self.waited += time.perf_counter() - started
 
     def _first_measured(self, asks: Sequence[list[int]], until: float | None) -> list[int] | None:
         """Wait for the first of these lists to be measured whole; None if the run ends first."""
-        known, position = self._measurements, self._finishing_order.__getitem__
+        started, known = time.perf_counter(), self._measurements
         # Reversed, so that a long list is trimmed from its end as its measurements arrive.
         missing = [ask[::-1] for ask in asks]
-        while not self.halted:
-            for indices in missing:
-                while indices and indices[-1] in known:
-                    indices.pop()
-            if whole := [ask for ask, indices in zip(asks, missing, strict=True) if not indices]:
-                return min(whole, key=lambda ask: max(map(position, ask), default=0))
-            # However short the time, a run gets one measurement.
-            deadline = until if known else None
-            if deadline is not None and self.clock() >= deadline:
-                break
-            if (due := self._speculate()) is not None:
-                deadline = due if deadline is None else min(deadline, due)
-            self._collect(None if deadline is None else max(deadline - self.clock(), 1e-6))
-        return None
+        try:
+            while not self.halted:
+                for indices in missing:
+                    while indices and indices[-1] in known:
+                        indices.pop()
+                if [] in missing:
+                    whole = [ask for ask, left in zip(asks, missing, strict=True) if not left]
+                    return min(whole, key=self._finishing_position) if whole[1:] else whole[0]
+                # However short the time, a run gets one measurement.
+                deadline = until if known else None
+                if deadline is not None and self.clock() >= deadline:
+                    break
+                if self._speculation and (due := self._speculate(self._speculation)) is not None:
+                    deadline = due if deadline is None else min(deadline, due)
+                self._collect(None if deadline is None else max(deadline - self.clock(), 1e-6))
+            return None
+        finally:
+            self.waited += time.perf_counter() - started
 
-    def _speculate(self) -> float | None:
+    def _finishing_position(self, ask: list[int]) -> int:
+        return max((self._finishing_order[index] for index in ask), default=0)
+
+    def _speculate(self, speculation: Speculation) -> float | None:
         """Give idle compilers predicted proposals. Returns when there may be more to predict."""
-        while self._speculation and len(self._running) < self._backend.concurrency:
-            if (due := self._speculation.due()) is None or due > self.clock():
+        while len(self._running) < self._backend.concurrency:
+            if (due := speculation.due()) is None or due > self.clock():
                 return due
-            for index in self._speculation.predict():
+            started = time.perf_counter()
+            predicted = speculation.predict()
+            self.waited -= time.perf_counter() - started  # this part of the wait was searching
+            for index in predicted:
                 if index not in self._running and not self._finished(index):
                     self._predicted[index] = None
-                    self._submit(index)
+                    self._running[index] = self.clock()
+                    self._backend.submit(index)
         return None
 
     def _finished(self, index: int) -> Measurement | None:
         return self._measurements.get(index) or self._predicted.get(index)
 
     def _submit_backlog(self) -> None:
+        if not self._backlog:
+            return  # reading the concurrency may open devices
+        concurrency = self._backend.concurrency
         # More than the concurrency, so that a free worker never waits for this thread.
-        while self._backlog and len(self._running) < 2 * self._backend.concurrency:
-            self._submit(self._backlog.popleft())
-
-    def _submit(self, index: int) -> None:
-        started = time.perf_counter()
-        self._running[index] = self.clock()
-        try:
+        while self._backlog and len(self._running) < 2 * concurrency:
+            index = self._backlog.popleft()
+            self._running[index] = self.clock() if concurrency > 1 else 0.0
             self._backend.submit(index)
-        finally:
-            self.waited += time.perf_counter() - started
 
     def _collect(self, timeout: float | None) -> bool:
         """Returns whether a measurement finished in time."""
-        started, waited = time.perf_counter(), self.waited
-        try:
-            if not (finished := self._backend.collect(timeout)):
-                return False
-            index, measurement = finished
-            submitted = self._running.pop(index)
-            if self._score:
-                measurement = self._score(measurement)
-            if self._speculation:
-                self._speculation.observe(index, measurement, self.clock() - submitted)
-            if index in self._predicted:
-                self._predicted[index] = measurement
-            else:
-                self._record(index, measurement)
-            self._submit_backlog()
-            return True
-        finally:
-            self.waited = waited + time.perf_counter() - started
+        if not (finished := self._backend.collect(timeout)):
+            return False
+        index, measurement = finished
+        submitted = self._running.pop(index)
+        if self._score:
+            measurement = self._score(measurement)
+        if self._speculation:
+            self._speculation.observe(index, measurement, self.clock() - submitted)
+        if index in self._predicted:
+            self._predicted[index] = measurement
+        else:
+            self._record(index, measurement)
+        self._submit_backlog()
+        return True
 
     def _record(self, index: int, measurement: Measurement) -> None:
         self._measurements[index] = measurement
