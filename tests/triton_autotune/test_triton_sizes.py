@@ -122,7 +122,9 @@ def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measureme
     assert sum(len(result.measurements) for result in results) == 6
     assert [r.measurements[0].status for r in results] == ["crash", "ok"]
     assert all(m.ok for m in results[1].outcomes())
-    assert block_at(kernel, 48) != 16
+    # Another configuration with that BLOCK may never have been tried at 32, and may be served.
+    served = {"BLOCK": block_at(kernel, 48), "num_stages": kernel.best_config.num_stages}
+    assert served not in [m.config for m in results[0].failures["crash"]]
     assert len(kernel.results) == 2
 
 
