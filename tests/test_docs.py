@@ -24,8 +24,8 @@ from tunefork.cli.app import app
 from tunefork.comparison import Comparison, targets
 
 README = ROOT / "README.md"
-PAGES = {page.stem: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
-TUTORIAL = "writing-a-searcher"
+PAGES = {page.stem: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
+TUTORIAL = "first-searcher"
 
 # Any other page must do without a device.
 ON_A_DEVICE = {
@@ -33,7 +33,15 @@ ON_A_DEVICE = {
     "cuda": pytest.mark.cuda,
     "first-kernel": pytest.mark.sweep,
     **dict.fromkeys(
-        ["database", "devices", "kernels", "launching", "migrating", "problem-files", "tuning"],
+        [
+            "store-winners",
+            "several-devices",
+            "kernels",
+            "launch-a-kernel",
+            "migrate",
+            "problem-files",
+            "describe-a-problem",
+        ],
         pytest.mark.sweep,
     ),
 }
@@ -45,22 +53,22 @@ NOT_RUN = {
 }
 # What a page takes for granted that its reader has.
 GIVEN = {
-    "bayes": """
+    "default-searcher": """
         from tunefork.models import Linear as MyModel
         problem, smaller_result = bowl(), tunefork.tune(bowl(5))
         smaller_result.save("gemm_A100.json")""",
-    "comparing": """
+    "compare-searchers": """
         tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')
         from tunefork.comparison import report
         report.FIGURES = {}  # slow to draw, and tested elsewhere""",
-    "paper": "tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')",
-    "formats": "result = tunefork.tune(bowl())",
-    "launching": """
+    "publish-a-comparison": "tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')",
+    "file-formats": "result = tunefork.tune(bowl())",
+    "launch-a-kernel": """
         import pyopencl, runpy
         example = runpy.run_path("examples/launching.py")
         scaling, x = example["scaling"], example["c_device"]
         pyopencl.create_some_context = lambda: x.context""",
-    "searchers": "problem = bowl()",
+    "choose-a-searcher": "problem = bowl()",
 }
 
 
@@ -117,7 +125,7 @@ def links(page):
 
 def in_the_reference(heading):
     """The code in the first column of the tables under a heading, up to the next such heading."""
-    text = PAGES["reference"].read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    text = PAGES["command-line"].read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return set(re.findall(r"`(.+?)`", " ".join(re.findall(r"^\|(.*?)\|", text, re.MULTILINE))))
 
 

@@ -248,7 +248,7 @@ def test_other_versions_of_triton_are_refused(version, monkeypatch):
 
 
 def test_the_reference_lists_the_public_names():
-    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/api.md").read_text("utf-8")
     assert all(f"::: tunefork.triton.{name}\n" in page for name in tunefork.triton.__all__)
 
 

@@ -1,4 +1,4 @@
-"""A dispatch table as plain data, and its JSON file. docs/formats.md describes it."""
+"""A dispatch table as plain data, and its JSON file. docs/reference/file-formats.md describes it."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -11,7 +11,7 @@ from tunefork.cli.report import summary
 from tunefork.comparison import storage
 from tunefork.tuner.results.formats import journal_records, result_file
 
-MANUAL = (ROOT / "docs" / "formats.md").read_text("utf-8")
+MANUAL = (ROOT / "docs/reference/file-formats.md").read_text("utf-8")
 
 
 def field_names(kind):

@@ -1,4 +1,4 @@
-"""tunefork's own result file. docs/formats.md describes it.
+"""tunefork's own result file. docs/reference/file-formats.md describes it.
 
 The stored schema is declared here, separately from the classes in memory, so that those can change
 while old files still open.
