@@ -18,6 +18,8 @@ class TuningError(Exception):
     """
 
     result: Any = None
+    _index: int | None = None
+    """The configuration whose measurement raised it, if others can still be measured."""
 
 
 class InputError(TuningError, ValueError):

@@ -15,6 +15,7 @@ from typing import Any
 from tunefork.tuner.backends.backend import Backend
 from tunefork.tuner.callables import identify
 from tunefork.tuner.digest import digest
+from tunefork.tuner.errors import DeviceError, TuningError
 from tunefork.tuner.measure.job import Job
 from tunefork.tuner.measure.pipeline import Candidate, MeasurementPipeline
 from tunefork.tuner.measure.retiming import time_interleaved
@@ -119,9 +120,9 @@ class DeviceBackend(JobBackend):
             outcome = self._finished.get(timeout=timeout and min(timeout, _MAX_WAIT_SECONDS))
         except Empty:
             return None
+        self._uncollected -= 1
         if isinstance(outcome, Exception):
             raise outcome
-        self._uncollected -= 1
         return outcome
 
     @system_errors()
@@ -193,6 +194,8 @@ class DeviceBackend(JobBackend):
         except Failure as failure:
             self._finished.put((candidate.index, candidate.failed(failure)))
         except Exception as error:
+            if isinstance(error, TuningError) and not isinstance(error, DeviceError):
+                error._index = candidate.index
             self._finished.put(error)
 
     def _cancel_work(self, pipeline: MeasurementPipeline) -> None:

@@ -8,6 +8,7 @@ from enum import StrEnum
 import numpy as np
 
 from tunefork.tuner.backends.backend import Backend
+from tunefork.tuner.errors import TuningError
 from tunefork.tuner.results.measurement import Measurement
 from tunefork.tuner.search.ask_tell import AskTell, errors_of
 from tunefork.tuner.search.protocols import Searcher, TimeAwareSearcher
@@ -267,12 +268,22 @@ class Loop:
 
     def _collect(self, timeout: float | None) -> bool:
         """Returns whether a measurement finished in time."""
-        if not (finished := self._backend.collect(timeout)):
-            return False
-        index, measurement = finished
-        submitted = self._running.pop(index)
-        if self._score:
-            measurement = self._score(measurement)
+        finished = None
+        try:
+            if not (finished := self._backend.collect(timeout)):
+                return False
+            index, measurement = finished
+            submitted = self._running.pop(index)
+            if self._score:
+                measurement = self._score(measurement)
+        except TuningError as error:
+            if (failed := finished[0] if finished else error._index) not in self._predicted:
+                raise
+            # It is no part of the run. If it is proposed later, it is measured and raises again.
+            del self._predicted[failed]
+            self._running.pop(failed, None)
+            self._submit_backlog()
+            return True
         if self._speculation:
             self._speculation.observe(index, measurement, self.clock() - submitted)
         if index in self._predicted:

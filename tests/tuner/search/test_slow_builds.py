@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 import tunefork
-from tunefork import Measurement, Output, Problem, Result, Space
+from tunefork import Measurement, Output, Problem, Result, Space, TuningError
 from tunefork.searchers import Annealing
 from tunefork.searchers.registry import as_searcher
 from tunefork.tuner.backends.replay import ReplayBackend
+from tunefork.tuner.measure.pipeline import MeasurementPipeline
 from tunefork.tuner.results.measurement import Status
 from tunefork.tuner.search.loop import Loop
 
@@ -74,6 +75,28 @@ def test_speculation_overlaps_slow_builds_that_a_users_searcher_waits_for(name):
     assert speculating.clock() < 0.8 * waiting.clock()
 
 
+@pytest.mark.parametrize("name", ["bayes", "annealing"])
+def test_an_objective_that_raises_stops_the_run_only_for_what_is_proposed(name):
+    target, refused = recording(0, slow_ones_fail=False), []
+    (serial := Simulated(target, 1)).search(as_searcher(name), 50)
+
+    def search(allowed):
+        def score(measurement):
+            if (index := SPACE.index(measurement.config)) not in allowed:
+                refused.append(index)
+                raise TuningError(f"the objective failed at {index}")
+            return measurement
+
+        (wide := Simulated(target, 12, score=score)).search(as_searcher(name), 50)
+        return list(wide.proposed)
+
+    *others, last = serial.proposed
+    assert search(serial.proposed) == [*others, last]
+    assert refused
+    with pytest.raises(TuningError, match=f"failed at {last}$"):
+        search(others)
+
+
 class Unlisted:
     """Stands for the recording of a space that is too large to list."""
 
@@ -133,13 +156,14 @@ def gated(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNEFORK_COMPILERS", "3")
     monkeypatch.setenv("TUNEFORK_CACHE_MB", "0")
 
-    def make(slow, count):
+    def make(slow, count, fails=True):
         (builds := tmp_path / "builds").write_text("")
         (compiler := tmp_path / "cc").write_text(
             f"""#!/bin/sh
             case "$*" in *-DX=*kernel.so) ;; *) exec cc "$@";; esac
             case "$*" in *"-DX={slow} "*)
                 until [ $(wc -l < {builds}) -ge {count} ]; do sleep 0.1; done
+                {str(fails).lower()} || exec cc "$@"
                 echo '<kernel>:1:1: error: too large' >&2; exit 1;;
             esac
             echo >> {builds}; exec cc "$@"
@@ -172,6 +196,24 @@ def test_real_compilers_go_on_behind_a_slow_build_under_a_count(gated):
     assert result.measurements[0].status == "compile_error"
     failing = tunefork.Function(lambda X: math.inf if first == X else X, costs.space)
     assert values(result) == values(tunefork.tune(failing, **options))
+
+
+def test_a_backends_error_on_speculation_does_not_stop_the_run(gated, monkeypatch):
+    options = {"searcher": Annealing(), "budget": 10, "batch": 4, "seed": 0}
+    costs = tunefork.Function(lambda X: X, Space({"X": range(1, 41)}))
+    expected, measure = values(tunefork.tune(costs, **options)), MeasurementPipeline.verify_and_time
+    refused = []
+
+    def refuse_others(pipeline, candidate):
+        if candidate.config["X"] not in expected:
+            refused.append(candidate)
+            raise TuningError("the observer failed")
+        return measure(pipeline, candidate)
+
+    monkeypatch.setattr(MeasurementPipeline, "verify_and_time", refuse_others)
+    problem = gated(expected[0], 7, fails=False)
+    assert values(tunefork.tune(problem, objective="X", timeout=60, runs=1, **options)) == expected
+    assert refused
 
 
 def test_a_journal_replays_a_timed_run_that_went_on_behind_a_slow_build(gated, tmp_path):
