@@ -186,7 +186,9 @@ class Session:
         if not (self.journal and self._request.strategy.is_bayesian):
             return []
         earlier = dict.fromkeys(self.journal.measured_in_version_1(self.result))
-        room = len(self.previous) + self._planned_count - len(self.loop.proposed)
+        # Not the planned count, which includes a model's `top`: those are predicted again.
+        count = self._request.budget.configurations(self.loop.space.size)
+        room = len(self.previous) + count - len(self.loop.proposed)
         return [index for index in earlier if index not in self.loop.proposed][: max(0, room)]
 
     def _version_1_conditions(self) -> dict[str, str]:

@@ -61,3 +61,12 @@ def test_a_comparison_says_that_its_runs_are_the_old_algorithms_until_they_are_r
     fresh = tunefork.compare(FIXTURES / "recording.json", ["bayes"], 8, 3, jobs=1)
     (target,) = fresh.targets
     assert (replaced.curves("bayes", target) == fresh.curves("bayes", target)).all()
+
+
+def test_a_finished_search_with_a_model_gets_no_further_predictions(tmp_path):
+    options = {"model": "linear", "top": 5, "seed": 3}
+    first, _ = resume(path := tmp_path / "model.jsonl", 15, **options)
+    path.write_text(path.read_text().replace('"version":2', '"version":1'))
+    again, new = resume(path, 15, **options)
+    assert (new, len(again.measurements)) == ([], 20)
+    assert again.model.predictions == first.model.predictions
