@@ -95,6 +95,8 @@ def test_a_built_in_kernel_resumes_when_a_size_is_added(capsys):
         ("gemv --size m=16..32", "several sizes are for one kernel"),
         ("one.py --size n=1..2", "Workload(make, sizes)"),
         ("sizes.py --size m=1", "unknown size 'm'"),
+        ("sizes.py --size n=1,2,4", "n is a number, not '1,2,4'; for several, repeat --size"),
+        ("sizes.py --size n=4k", "n is a number, not '4k'"),
         ("sizes.py --size dtype=float16", "must give n too"),
         ("sizes.py --size n=1,dtype=int8", "make raised AssertionError"),
         ("sizes.csv --size n=1..8", "at n=8: there is no recording"),

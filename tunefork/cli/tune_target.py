@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cache, cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -272,9 +274,20 @@ def _with_sizes(workload: Workload, sizes: Sequence[Mapping[str, Value]]) -> Wor
             raise InputError(unknown("size", name, values))
         if missing := [name for name in values if name not in {**constant, **size}]:
             raise InputError(f"each --size must give {', '.join(missing)} too")
+        for name, value in size.items():
+            is_new_text = isinstance(value, str) and value not in values[name]
+            if is_new_text and all(map(_is_number, values[name].values())):
+                raise InputError(
+                    f"{name} is a number, not {value!r}; for several, repeat --size or give a "
+                    "range, as in 64..4096"
+                )
         whole = constant | {name: values[name].get(str(v), v) for name, v in size.items()}
         completed.append({name: whole[name] for name in values})
     return Workload(workload.make, completed)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool | Enum)
 
 
 @contextmanager

@@ -110,7 +110,8 @@ class WorkloadRun:
         self._backends.append(backend := ReopeningBackend(partial(self._open, position)))
         target = backend.placement.target
         if not self._sizes:
-            log_start(f"{target.name} at {len(self._order)} sizes", backend)
+            count = len(self._order)
+            log_start(f"{target.name} at {count} sizes" if count > 1 else backend.name, backend)
             self._fix_search(backend)
         request, final = self._request, self._request.final
         request.check_space(backend.space)
