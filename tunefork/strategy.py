@@ -101,6 +101,18 @@ class Strategy:
         """Whether it measures every configuration when no budget is given."""
         return isinstance(instance_of(self._searcher), Full)
 
+    @property
+    def adds_predictions(self) -> bool:
+        """Whether it has a model whose predictions come on top of the budget."""
+        return self._prediction is not None and not self._inside
+
+    def within_budget(self) -> "Strategy":
+        """A copy that measures no predictions on top of the budget."""
+        other = copy(self)
+        if self.adds_predictions:
+            other._prediction = None
+        return other
+
     def with_priors(self, results: Sequence[Result]) -> "Strategy":
         """A copy whose searcher starts from these results too, if it is one that can."""
         other, searcher = copy(self), instance_of(self._searcher)

@@ -357,3 +357,33 @@ def test_an_optimum_beside_a_limit_is_found_with_few_failures():
     assert mean_best(results) < 1.05
     # Of a random sample, 54% would fail.
     assert sum(not m.ok for result in results for m in result.measurements) < 0.3 * 80
+
+
+def line(n):
+    return Function(lambda x, y: 1 + abs(x - n) + y, Space({"x": range(30), "y": range(20)}))
+
+
+def test_a_model_predicts_once_for_each_size_even_if_the_searcher_runs_twice():
+    workload = Workload(line, [{"n": 1}, {"n": 2}])
+    results = tune(workload, budget=60, model="linear", top=3, seed=0)
+    assert sum(counts(results)) == 60 + 2 * 3
+
+
+@pytest.mark.parametrize("budget", [None, 1])
+def test_a_model_predicts_from_previous_results_at_sizes_that_get_no_budget(budget):
+    workload = Workload(line, [{"n": 1}, {"n": 2}, {"n": 20}])
+    previous = tune(workload, searcher="random", budget=45, seed=0)
+    results = tune(workload, previous=previous, budget=budget, model="linear", top=3, seed=0)
+    assert sum(counts(results)) == 45 + (budget or 0) + 3 * 3
+    assert [len(result.model.predictions) for result in results.values()] == [3, 3, 3]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "cost",
+    [lambda x: 0, lambda x: -x, lambda x: 10.0 ** (66 * x - 300), lambda x: (-1) ** x * 1.7e308],
+)
+def test_costs_of_any_sign_and_magnitude(cost):
+    function = Function(lambda x, y: cost(x), Space({"x": range(10), "y": range(5)}))
+    results = tune(Workload(lambda n: function, [{"n": 1}, {"n": 2}, {"n": 3}]), budget=40, seed=0)
+    assert sum(counts(results)) == 40

@@ -213,6 +213,8 @@ class Proposer:
         costs = np.array(list(state.costs.values()))
         if not len(ok := costs[np.isfinite(costs)]):
             return np.zeros(len(costs))
-        best = ok.min()
-        scale = best if self._timed else max(abs(best), np.median(ok - best)) or np.ptp(ok) or 1
-        return np.asarray(1 / (1 + (costs - best) / scale))
+        # An exact scaling, so that differences of extreme costs stay finite, as does their median.
+        costs, ok, best = costs / 4, ok / 4, ok.min() / 4
+        with np.errstate(over="ignore"):
+            scale = best if self._timed else max(abs(best), np.median(ok - best))
+            return np.asarray(1 / (1 + (costs - best) / (scale or np.ptp(ok) or 1)))

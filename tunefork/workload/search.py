@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from tunefork.session import Request
-from tunefork.strategy import Outcome
+from tunefork.strategy import Outcome, Strategy
 from tunefork.tuner.results.measurement import TIME
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.search.budget import Budget
@@ -74,10 +74,10 @@ class WorkloadSearch:
             self._sweep_until_done(self._sweep_count(), transfer_only=False)
         else:
             alone = everything or len(self._sizes) == 1
-            self._search_each(1 if alone else _SEARCHER_SHARE)
+            self._search_each(self._strategy, 1 if alone else _SEARCHER_SHARE)
             self._sweep_until_done(_EXCHANGE_SWEEPS, transfer_only=True)
             if not alone:
-                self._search_each(1)
+                self._search_each(self._strategy.within_budget(), 1)
         for size in self._sizes:
             outcome = self._outcomes.get(size, Outcome(StopReason.BUDGET))
             size.session.record_outcome(replace(outcome, stop_reason=self._reason(size, outcome)))
@@ -138,10 +138,13 @@ class WorkloadSearch:
             return max(1, int(min(sweeps, affordable)))
         return sweeps
 
-    def _visits(self, sweeps: int, share: float = 1) -> Iterator[tuple[SizeRun, int, float | None]]:
+    def _visits(
+        self, sweeps: int, share: float = 1, predicts: bool = False
+    ) -> Iterator[tuple[SizeRun, int, float | None]]:
         """The first of `sweeps`, which together use a `share` of what is left.
 
         For each visit: the size, how many to measure there, and the `clock` at which to leave.
+        With `predicts`, a size that gets none of the budget is still visited, for a model's `top`.
         """
         targets, order = self._shares(self.limit), self._order
         needs = [min(s.room, max(1e-3, targets[s.position] - len(s.loop.proposed))) for s in order]
@@ -158,11 +161,11 @@ class WorkloadSearch:
                 not other.loop.proposed for other in order if other.room and other is not size
             )
             count = min(round(part * (self._left - kept_back)), self._left - waiting, size.room)
-            count = 0 if self._out_of_time else count
+            count = 0 if self._out_of_time else max(0, count)
             if not size.loop.proposed:
                 count = max(count, 1, min(len(size.session.initial), int(targets[size.position])))
                 count = max(1, min(count, self._left - waiting))
-            if count > 0 and not self._halted:
+            if (count or (predicts and not self._out_of_time)) and not self._halted:
                 with size.timed():
                     self._enter(size)
                     yield size, count, end and self.clock() + time_part * (end - self.clock())
@@ -180,14 +183,14 @@ class WorkloadSearch:
                 self._finish_all()
             oldest.release()
 
-    def _search_each(self, share: float) -> None:
-        for size, count, until in self._visits(1, share):
+    def _search_each(self, strategy: Strategy, share: float) -> None:
+        for size, count, until in self._visits(1, share, strategy.adds_predictions):
             loop, before = size.loop, len(size.loop.proposed)
             started, waited = time.perf_counter(), loop.waited
             seconds = until and max(until - self.clock(), 1e-6)
             loop.restart_clock()
             loop.measure(size.session.initial[:count])
-            outcome = self._strategy.with_priors(self._nearest_results(size)).run(
+            outcome = strategy.with_priors(self._nearest_results(size)).run(
                 loop, Budget(count, None, seconds), len(loop.proposed) - before
             )
             self._outcomes.setdefault(size, outcome)
