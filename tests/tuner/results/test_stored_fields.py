@@ -6,7 +6,7 @@ import pytest
 from msgspec import inspect
 from paths import FIXTURES, ROOT
 
-from tunefork import load
+from tunefork import Permutation, load
 from tunefork.cli.report import summary
 from tunefork.comparison import storage
 from tunefork.tuner.results.formats import journal_records, result_file
@@ -37,6 +37,19 @@ def test_every_field_is_described_and_has_an_example(kind, fixture):
     assert len(names) > 20
     assert names <= set(re.findall(r"`(\w+)`", MANUAL))
     assert names <= set(re.findall(r'"(\w+)":', (FIXTURES / fixture).read_text()))
+
+
+@pytest.mark.parametrize("fixture", ["result_v2.json", "journal_v2.jsonl"])
+def test_a_permutation_is_read_as_one(fixture):
+    result = load(FIXTURES / fixture, "loops")
+    assert result.space.parameters == {"ORDER": Permutation("ijk")}
+    assert result.best.config == {"ORDER": ("i", "j", "k")}
+
+
+def test_a_permutation_in_a_comparison_is_read_as_one():
+    (target,) = storage.read(FIXTURES / "comparison_v2.json").targets
+    assert target.space.parameters == {"x": Permutation("ijk")}
+    assert target.space[int(target.costs.argmin())] == {"x": ("k", "i", "j")}
 
 
 def test_the_json_for_programs_is_described():
