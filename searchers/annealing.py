@@ -23,7 +23,9 @@ class Annealing:
 
     Args:
         max_temperature: The initial temperature. At first, a move that is worse by this fraction of
-            the cost is accepted with probability 1/e.
+            the cost is accepted with probability 1/e. It falls linearly to 0 over the budget's
+            count, so it stays high if only seconds limit the run. If any cost is zero or less,
+            ranks are compared in place of costs.
         starts: The number of random configurations to try first, limited to a third of the budget.
             The walk begins at the best of them.
         cltune: Whether to run CLTune's algorithm, which has one start, no restarts, and a

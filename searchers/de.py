@@ -24,7 +24,7 @@ class DifferentialEvolution:
 
     Args:
         population_size: The number of configurations in the population.
-        differential_weight: The factor that scales the difference, usually called F.
+        differential_weight: The factor that scales the difference, usually called F; 2 at most.
         crossover_rate: The probability that a parameter comes from the mutant, usually called CR.
     """
 

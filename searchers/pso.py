@@ -42,7 +42,8 @@ class ParticleSwarm:
         swarm_size: The number of particles. The default is 30, or a third of the budget if that is
             less.
         global_influence: The probability of taking the swarm's best value; 0.7 by default. The
-            default influences shrink to make room for those that you give.
+            three influences add up to 1 at most, and the defaults shrink to make room for those
+            that you give.
         local_influence: The probability of taking the particle's own best value; 0.28 by default.
         random_influence: The probability of taking a random value; 0.02 by default.
         cltune: Whether to run CLTune's algorithm, with no restarts or repairs, and with the
