@@ -63,12 +63,6 @@ GIVEN = {
         report.FIGURES = {}  # slow to draw, and tested elsewhere""",
     "publish-a-comparison": "tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')",
     "file-formats": "result = tunefork.tune(bowl())",
-    "launch-a-kernel": """
-        import pyopencl, runpy
-        example = runpy.run_path("examples/launching.py")
-        scaling, x = example["scaling"], example["c_device"]
-        pyopencl.create_some_context = lambda: x.context""",
-    "choose-a-searcher": "problem = bowl()",
 }
 
 
