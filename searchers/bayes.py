@@ -76,7 +76,7 @@ class Bayes:
         """With several objectives or with bounds: each index's costs, and then its violation."""
         self._front: list[int] = []
 
-    def warm_start(self, indices: Sequence[int]) -> None:
+    def tell_earlier(self, indices: Sequence[int]) -> None:
         for index in indices:
             self._state.mark_tried(index)
         self._pending += indices

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from tunefork import Function, Space
+from tunefork import Function, Space, tune
 from tunefork.models import MLP, Prediction
 from tunefork.searchers import Annealing, Full, ParticleSwarm
 from tunefork.strategy import Strategy
@@ -258,3 +258,21 @@ def test_naming_a_strategy_imports_no_heavy_library():
         "print({'sklearn', 'scipy', 'optuna'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_users_searcher_may_have_a_setting_named_warm_start():
+    class InOrder:
+        warm_start = False
+
+        def start(self, space, rng, budget):
+            self.untried = iter(range(len(space)))
+
+        def ask(self, n):
+            return [next(self.untried)]
+
+        def tell(self, indices, costs):
+            pass
+
+    function = Function(lambda x: 1 + x, Space({"x": range(9)}))
+    result = tune(function, searcher=InOrder(), budget=3, initial=[{"x": 5}])
+    assert [m.config["x"] for m in result.measurements] == [5, 0, 1]

@@ -49,7 +49,7 @@ class AskTell:
         """Tell the searcher what was measured before it started, if it can use that."""
         if measured and isinstance(self.searcher, WarmStartSearcher):
             with errors_of(self.searcher):
-                self.searcher.warm_start(indices := list(measured))
+                self.searcher.tell_earlier(indices := list(measured))
             self._report(indices, indices, list(measured.values()))
 
     def ask(self) -> list[int] | None:

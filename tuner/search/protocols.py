@@ -95,8 +95,11 @@ class TimeAwareSearcher(Protocol):
 class WarmStartSearcher(Protocol):
     """An optional extension of `Searcher`, to learn from what the run measured before it began."""
 
-    def warm_start(self, indices: Sequence[int]) -> None:
-        """Called after `start`. These count as its first ask, and towards its budget."""
+    def tell_earlier(self, indices: Sequence[int]) -> None:
+        """Called after `start`. These count as its first ask, and towards its budget.
+
+        It is not named `warm_start`, which users' searchers may have with another meaning.
+        """
 
 
 @runtime_checkable
