@@ -387,3 +387,21 @@ def test_costs_of_any_sign_and_magnitude(cost):
     function = Function(lambda x, y: cost(x), Space({"x": range(10), "y": range(5)}))
     results = tune(Workload(lambda n: function, [{"n": 1}, {"n": 2}, {"n": 3}]), budget=40, seed=0)
     assert sum(counts(results)) == 40
+
+
+def test_ctrl_c_while_a_size_is_made_again_keeps_the_measurements():
+    made = []
+
+    def make(n):
+        made.append(n)
+        if len(made) > 6:
+            raise KeyboardInterrupt
+        return line(n)
+
+    try:
+        results = tune(Workload(make, [{"n": n} for n in range(1, 6)]), budget=40, seed=0)
+    except KeyboardInterrupt:
+        pytest.fail("make was called again after Ctrl-C")
+    assert len(made) == 7
+    assert {result.stop_reason for result in results.values()} == {"interrupted"}
+    assert sum(counts(results)) >= 4

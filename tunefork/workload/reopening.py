@@ -71,6 +71,8 @@ class ReopeningBackend(Backend):
         self._backend.submit(index)
 
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:
+        if timeout == 0 and not self._opened:  # as after Ctrl-C in `make`
+            return None
         return self._backend.collect(timeout)
 
     def retime(self, indices: Sequence[int]) -> list[Measurement] | None:
