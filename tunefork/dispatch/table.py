@@ -1,4 +1,7 @@
-"""A dispatch table as plain data, and its JSON file. docs/reference/file-formats.md describes it."""
+"""A dispatch table as plain data, and its JSON file.
+
+docs/reference/file-formats.md describes the file.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

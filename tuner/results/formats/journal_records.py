@@ -1,4 +1,7 @@
-"""The journal's format: JSON Lines, one record a line. docs/reference/file-formats.md describes it."""
+"""The journal's format: JSON Lines, one record a line.
+
+docs/reference/file-formats.md describes it.
+"""
 
 import logging
 import re
