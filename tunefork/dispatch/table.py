@@ -12,10 +12,10 @@ import msgspec
 from tunefork.dispatch.rule import WHOLE, WRONG, is_number
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Config, Value
+from tunefork.tuner.results.formats.versioned_json import Header, read_versioned
 
 FORMAT = "tunefork-dispatch"
 VERSION = 1
-MAX_BYTES = 64 << 20
 LARGEST = 1 << 53
 """Of any number in a condition or a formula, so that a C `double` holds it exactly."""
 
@@ -109,11 +109,6 @@ class Table(TypedDict):
     templates: list[list[str]]
 
 
-class _Header(msgspec.Struct):
-    format: str = ""
-    version: int = 0
-
-
 def texts_of(launch: Launch) -> dict[str, Text]:
     return {name: launch[name] for name in ("kernel", "defines", "options", "source")}
 
@@ -131,28 +126,11 @@ def encode(table: Table) -> bytes:
 
 
 def read(path: Path) -> Table:
-    try:
-        with path.open("rb") as file:
-            if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
-        text = data.decode("utf-8-sig")
-        header = msgspec.json.decode(text, type=_Header)
-        if header.format != FORMAT:
-            raise InputError("it is not a dispatch table; for saved results, use Results.load")
-        if header.version != VERSION:
-            raise InputError(
-                f"it has format version {header.version}, and this tunefork reads {VERSION}"
-            )
-        table = msgspec.json.decode(text, type=Table)
-        for fault in _inconsistencies(table):
-            raise InputError(fault)
-        return table
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
-    except (InputError, msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path}: {error}") from error
+    other_format = "it is not a dispatch table; for saved results, use Results.load"
+    table = read_versioned(path, Table, Header(FORMAT, VERSION), other_format)
+    for fault in _inconsistencies(table):
+        raise InputError(f"{path}: {fault}")
+    return table
 
 
 def _inconsistencies(table: Table) -> Iterator[str]:

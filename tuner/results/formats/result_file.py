@@ -21,6 +21,7 @@ import numpy as np
 
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.expressions.formula import Config, Value, describe_config
+from tunefork.tuner.results.formats.versioned_json import require_version
 from tunefork.tuner.results.measurement import Measurement, Scores, Status
 from tunefork.tuner.results.model_report import ModelReport
 from tunefork.tuner.results.time_spent import TimeSpent
@@ -188,9 +189,7 @@ def finite_or_text(values: Mapping[str, Value]) -> dict[str, Value]:
 
 def read(document: dict[str, Any]) -> list[StoredResult]:
     """The results in a parsed file. Invalid content raises msgspec's errors, which locate it."""
-    version = msgspec.convert(document, _Header).version
-    if not 1 <= version <= VERSION:
-        raise InputError(f"it has format version {version}, and this tunefork reads 1 to {VERSION}")
+    require_version(msgspec.convert(document, _Header).version, VERSION)
     return msgspec.convert(document, _File).results
 
 
