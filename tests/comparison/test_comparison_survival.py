@@ -1,3 +1,4 @@
+import json
 import logging
 import math
 import os
@@ -20,6 +21,7 @@ from paths import FIXTURES, ROOT
 from tunefork import Function, Space
 from tunefork.cli import main
 from tunefork.comparison import Comparison, compare, report
+from tunefork.comparison.running import fingerprint
 from tunefork.comparison.running.fingerprint import Fingerprint
 from tunefork.searchers import Full
 from tunefork.tuner.errors import InputError, SearcherError
@@ -132,11 +134,34 @@ def test_a_journal_cut_anywhere_loses_only_the_runs_after_the_cut(mine):
         assert mine.starts() == 4 - max(0, whole[: length + 1].count(b"\n") - 1)
 
 
-def test_another_file_is_not_taken_for_a_journal(tmp_path):
-    (notes := tmp_path / "notes.txt").write_text("precious")
-    with pytest.raises(InputError, match="not a comparison's journal"):
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_a_journal_of_version_1_resumes(tmp_path, monkeypatch, line_end):
+    stored = (FIXTURES / "comparison_journal_v1.jsonl").read_bytes().replace(b"\n", line_end)
+    (journal := tmp_path / "runs").write_bytes(stored)
+    # A run's key covers the searchers' code and the libraries' versions, which have moved on.
+    monkeypatch.setattr(fingerprint._SearcherHasher, "hexdigest", lambda _: "1bbd145b2c2d2263")
+    resumed = here("full", recording([4, 3, 2, 1]), budget=3, repeats=3, journal=journal)
+    found = resumed.curves("full", "line on test") * 12
+    assert found.round().tolist() == [[6, 6, 6], [3, 6, 12], [3, 4, 6]]
+    assert json.loads(journal.read_bytes().removeprefix(stored))["repeat"] == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("precious", "not a comparison's journal"),
+        ('{"format":"tunefork-journal","version":1}\n', "not a comparison's journal"),
+        (
+            '{"format":"tunefork-comparison-journal","version":2,"more":[]}\n',
+            "notes.txt: it has format version 2, and this tunefork reads 1",
+        ),
+    ],
+)
+def test_another_file_or_a_later_version_is_refused_and_kept(tmp_path, text, message):
+    (notes := tmp_path / "notes.txt").write_text(text)
+    with pytest.raises(InputError, match=message):
         here("random", journal=notes)
-    assert notes.read_text() == "precious"
+    assert notes.read_text() == text
 
 
 @pytest.mark.parametrize(

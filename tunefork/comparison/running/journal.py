@@ -9,10 +9,14 @@ from tunefork.comparison.data import Run
 from tunefork.comparison.storage import StoredRun, restore_run, store_run
 from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.results.formats.result_file import to_json
+from tunefork.tuner.results.formats.versioned_json import Header, require_version
 
 FILE_NAME = "unfinished.jsonl"
 """The command's journal, in its output folder until the report is written."""
-_HEADER = b'{"format":"tunefork-comparison-journal","version":1}\n'
+FORMAT = "tunefork-comparison-journal"
+VERSION = 1
+_HEADER = msgspec.json.encode(Header(FORMAT, VERSION)) + b"\n"
+_MAX_HEADER_BYTES = 1 << 16
 
 
 def targets_journal(path: Path) -> Path:
@@ -36,9 +40,11 @@ class RunJournal:
             return
         try:
             with path.open("rb") as file:
-                if not _HEADER.startswith(first := file.readline(len(_HEADER))):
-                    raise InputError(f"{path} is not a comparison's journal: name another file")
-                self._prefix = _HEADER[len(first) :]
+                if _HEADER.startswith(first := file.readline(_MAX_HEADER_BYTES)):
+                    self._prefix = _HEADER[len(first) :]  # what a kill kept from being written
+                else:
+                    _check_header(first, path)
+                    self._prefix = b"" if first.endswith(b"\n") else b"\n"
                 for text in file:
                     # A kill may have cut the last line short. That run is then made again.
                     self._prefix = b"" if text.endswith(b"\n") else b"\n"
@@ -58,3 +64,15 @@ class RunJournal:
         except OSError as error:
             raise TuningError(f"cannot write {self._path}: {error.strerror}") from error
         self._prefix = b""
+
+
+def _check_header(line: bytes, path: Path) -> None:
+    header = Header()
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        header = msgspec.json.decode(line.decode("utf-8-sig"), type=Header)
+    if header.format != FORMAT:
+        raise InputError(f"{path} is not a comparison's journal: name another file")
+    try:
+        require_version(header.version, VERSION)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
