@@ -1,5 +1,6 @@
 """The errors that tunefork raises on purpose."""
 
+import math
 import os
 import signal
 import traceback
@@ -82,6 +83,14 @@ def count_from_environment(name: str, minimum: int = 1) -> int | None:
     return int(text)
 
 
+def as_float(value: object) -> float:
+    """NaN, which is in no range, if it is not a real number or is too large for a float."""
+    try:
+        return float(value) if isinstance(value, Real) else math.nan
+    except OverflowError:
+        return math.nan
+
+
 def require_count(name: str, value: object, minimum: int = 1, *, optional: bool = True) -> None:
     """Raise if a setting is given but is not a whole number of at least `minimum`."""
     if value is None and optional:
@@ -94,13 +103,13 @@ def require_positive(name: str, value: object, *, optional: bool = True) -> None
     """Raise if a setting is given but is not a number above zero."""
     if value is None and optional:
         return
-    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+    if isinstance(value, bool) or not as_float(value) > 0:
         raise InputError(f"{name} must be a number above 0, not {value!r}")
 
 
 def require_share(name: str, value: object) -> None:
     """Raise if a setting is not a number from 0 to 1."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+    if isinstance(value, bool) or not 0 <= as_float(value) <= 1:
         raise InputError(f"{name} must be a number from 0 to 1, not {value!r}")
 
 

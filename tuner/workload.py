@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from tunefork.tuner.errors import InputError, TuningError, describe_exception
+from tunefork.tuner.errors import InputError, TuningError, as_float, describe_exception
 from tunefork.tuner.expressions.formula import Value, describe_config
 
 
@@ -105,6 +104,9 @@ def _checked_sizes(given: object) -> list[dict[str, Any]]:
                 f"every size must have the same names, but one has {', '.join(sizes[0])} "
                 f"and another has {', '.join(size)}"
             )
+        for name, value in size.items():
+            if isinstance(value, int) and math.isnan(as_float(value)):
+                raise InputError(f"the size {name} is too large; it must fit a 64-bit float")
     ordered = [{name: size[name] for name in sizes[0]} for size in sizes]
     label, count = Counter(describe_config(stored_size(s)) for s in ordered).most_common(1)[0]
     if count > 1:
@@ -117,9 +119,7 @@ def _checked_weights(given: object, count: int) -> list[float]:
         return [1.0] * count
     is_list = isinstance(given, Iterable) and not isinstance(given, Mapping)
     weights = list(given) if is_list else []  # type: ignore[call-overload]
-    if len(weights) != count or not all(
-        isinstance(weight, Real) and 0 < float(weight) < math.inf for weight in weights
-    ):
+    if len(weights) != count or not all(0 < as_float(weight) < math.inf for weight in weights):
         raise InputError(
             f"weights is a list of {count} numbers above 0, one for each size, not {given!r:.60}"
         )

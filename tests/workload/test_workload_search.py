@@ -299,6 +299,8 @@ def test_a_csv_file_with_a_column_of_sizes(tmp_path):
         ((abs, [{"n": object()}]), "cannot be part of a size"),
         ((abs, [{"n": 1}], [1, 2]), "weights is a list of 1 numbers"),
         ((abs, [{"n": 1}], [math.nan]), "above 0"),
+        ((abs, [{"n": 1}], [10**400]), "above 0"),
+        ((abs, [{"n": 10**400}]), "the size n is too large"),
         ((lambda m: 0, [{"n": 1}]), "at n=1: make raised TypeError"),
         ((lambda n: None, [{"n": 1}]), "at n=1: make must return a Problem"),
         ((lambda n: Function(abs, Space({"x": [1]}, f"x > {n}")), [{"n": 1}]), "at n=1: "),
