@@ -58,6 +58,11 @@ class Family:
         return self._defaults_of("m", "n", "k")
 
     @property
+    def dimensions(self) -> dict[str, int]:
+        """What a problem's `size` holds: the sizes and the transposes, with their defaults."""
+        return self._defaults_of(*self.sizes, *self.transposes)
+
+    @property
     def settings(self) -> dict[str, int]:
         """The sizes and the other arguments that set the arrays' shapes, with their defaults."""
         return self._defaults_of(
@@ -89,8 +94,8 @@ class Family:
         The arrays must fit `device`, or with none, any one of this machine's devices.
         """
         for name in sizes:
-            if name not in self.sizes:
-                raise InputError(unknown("size", name, self.sizes))
+            if name not in self.dimensions:
+                raise InputError(unknown("size", name, self.dimensions))
         options = {"variant": variant, "space": space}
         chosen = {setting: choice for setting, choice in options.items() if choice}
         for setting in chosen:

@@ -89,3 +89,31 @@ def test_each_problem_has_a_journal_of_its_own():
 def test_an_invalid_option_is_reported_once(cli, arguments, message):
     status, out, err = cli("tune", *arguments)
     assert (status, out, err.count(message)) == (2, "", 1)
+
+
+def test_the_size_of_matmul_chooses_its_transposes(cli):
+    status, out, _ = cli(
+        "tune", "matmul", "--size", "m=5,n=7,k=3,transpose_b=true", "--json", *QUICK
+    )
+    size = {"m": 5, "n": 7, "k": 3, "transpose_a": False, "transpose_b": True}
+    assert (status, json.loads(out)["size"]) == (0, size)
+
+    options = tune_target.KernelOptions({}, None, None, None)
+    sizes = [{"m": 5, "n": 7, "k": 3}, {"m": 5, "n": 7, "k": 3, "transpose_b": 1}]
+    workload = tune_target.resolve_target("matmul", options, sizes, None).target
+    assert [repr(each["transpose_b"]) for each in workload.sizes] == ["False", "True"]
+    assert workload.make(**workload.sizes[1]).size == size
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("matmul --size transpose_a=2", "transpose_a is True or False, not 2"),
+        ("matmul --size m=true", "m must be a whole number"),
+        ("gemm --size transpose_a=true", "unknown size 'transpose_a'"),
+    ],
+)
+def test_only_a_transpose_is_true_or_false(cli, arguments, message):
+    status, _, err = cli("tune", *arguments.split())
+    assert status != 0
+    assert message in err

@@ -9,6 +9,7 @@ from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import Value
 
 MAX_SIZES = 1000
+_FLAGS = {"false": False, "true": True}
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _REAL = re.compile(r"-?[0-9]*\.[0-9]+")
 _RANGE = re.compile(r"([0-9]{1,18})\s*\.\.\s*([0-9]{1,18})(?::([x+]?)([0-9]{1,18}))?")
@@ -28,13 +29,15 @@ def parse_sizes(options: Iterable[str]) -> list[dict[str, Value]]:
 
 
 def as_integers(size: Mapping[str, Value]) -> dict[str, int]:
-    """For a built-in kernel, which has no other kind of size."""
-    for value in size.values():
-        if not isinstance(value, int):
+    """For a built-in kernel, whose sizes are integers, and whose transposes are true or false."""
+    integers = {}
+    for name, given in size.items():
+        if not isinstance(value := _FLAGS.get(str(given).lower(), given), int):
             raise InputError(
                 f"--size takes name=integer pairs, such as m=256,n=256; not {str(value)!r}"
             )
-    return {name: int(value) for name, value in size.items()}
+        integers[name] = value
+    return integers
 
 
 def _values(text: str) -> Iterator[Value]:

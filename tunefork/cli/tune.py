@@ -35,7 +35,8 @@ def tune(
         option(
             "Kernel",
             "The problem size, such as m=256,n=256. For several sizes, repeat it or give a "
-            "range: m=64..4096 doubles at each step.",
+            "range: m=64..4096 doubles at each step. matmul also takes transpose_a=true and "
+            "transpose_b=true.",
         ),
     ] = None,
     precision: Annotated[

@@ -80,12 +80,16 @@ class KernelOptions:
         self, family: str, sizes: Sequence[Mapping[str, int]], device: str | None
     ) -> Workload:
         """A size takes the kernel's defaults for the dimensions that it leaves out."""
-        kernel = KERNELS[kernel_name(family)] if family.startswith(CLBLAST) else FAMILIES[family]
-        for name in (name for size in sizes for name in size if name not in kernel.sizes):
-            raise InputError(unknown("size", name, kernel.sizes))
+        is_clblast = family.startswith(CLBLAST)
+        known = KERNELS[kernel_name(family)].sizes if is_clblast else FAMILIES[family].dimensions
+        for name in (given := [name for size in sizes for name in size]):
+            if name not in known:
+                raise InputError(unknown("size", name, known))
+        # A transpose is a dimension only if it is given.
+        defaults = {n: v for n, v in known.items() if n in given or not isinstance(v, bool)}
         return Workload(
             lambda **size: replace(self, sizes=size).problem(family, device),
-            [{**kernel.sizes, **size} for size in sizes],
+            [defaults | _with_flags(size, known) for size in sizes],
         )
 
     def _clblast_problem(self, kernel: str, device: Device) -> Problem:
@@ -114,17 +118,25 @@ class KernelOptions:
         """Each family, with only the options that apply to it."""
         families = FAMILIES.values()
         for setting, given, known in [
-            ("size", self.sizes, [size for family in families for size in family.sizes]),
+            ("size", self.sizes, [size for family in families for size in family.dimensions]),
             ("variant", [self.variant], [v for f in families for v in f.choices("variant")]),
             ("space", [self.space], [s for f in families for s in f.choices("space")]),
         ]:
             if invalid := [name for name in given if name and name not in known]:
                 raise InputError(unknown(setting, invalid[0], dict.fromkeys(known)))
         for name, family in FAMILIES.items():
-            sizes = {key: size for key, size in self.sizes.items() if key in family.sizes}
+            sizes = {key: size for key, size in self.sizes.items() if key in family.dimensions}
             variant = self.variant if self.variant in family.choices("variant") else None
             space = self.space if self.space in family.choices("space") else None
             yield name, KernelOptions(sizes, self.precision, variant, space)
+
+
+def _with_flags(size: Mapping[str, int], defaults: Mapping[str, int]) -> dict[str, int]:
+    """A transpose may be typed as 0 or 1, and is the same size as with false or true."""
+    return {
+        name: bool(value) if isinstance(defaults[name], bool) and value in (0, 1) else value
+        for name, value in size.items()
+    }
 
 
 @cache  # so that a workload says it once
