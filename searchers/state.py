@@ -70,7 +70,7 @@ class SearchState:
     def propose(self, choose: Callable[[], int]) -> list[int]:
         """An untried configuration from `choose`, if the budget has room.
 
-        Only one: `tell` keys for all that an `ask` returned, so long lists leave compilers idle.
+        Only one: `tell` waits for all that an `ask` returned, so long lists leave compilers idle.
         """
         if self.count == self.budget:
             return []

@@ -377,7 +377,7 @@ class Session:
 
     def _update(self, **changes: Any) -> None:
         earlier, self.result = self.result, replace(self.result, **changes)
-        # Sorting again would be a fifth of the time of a replay.
+        # These fields do not affect the ranking, and sorting again slows a replay by a tenth.
         if "ranking" in vars(earlier) and changes.keys() <= {"notes", "seconds", "time_spent"}:
             vars(self.result)["ranking"] = earlier.ranking
 
