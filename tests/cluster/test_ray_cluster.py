@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,10 @@ from tunefork import Final, Launch, Output, TuningError
 from tunefork.cli import main
 from tunefork.comparison.settings import run_seed
 from tunefork.comparison.targets import load_targets
+from tunefork.targets import find_handles
+from tunefork.tuner.backends.multi_device import backend_on
+from tunefork.tuner.measure.kernel_job import KernelJob
+from tunefork.tuner.measure.timing import MeasureSettings
 from tunefork.tuner.runtimes import discovery
 from tunefork.tuner.runtimes import opencl as opencl_devices
 
@@ -33,6 +38,7 @@ def test_a_cluster_that_loses_its_nodes(tmp_path, monkeypatch):
         a_wrong_address_is_refused()
         comparisons_match_local_ones()
         assert listening_addresses() == {"127.0.0.1"}
+        an_error_names_its_configuration_and_the_node_goes_on(device)
         a_search_outlives_a_node(device, kill=lambda: cluster.kill(nodes.pop()))
         nodes.append(cluster.add_node())
         a_final_outlives_a_node(device, tmp_path / "fuse", [raylet_of(node).pid for node in nodes])
@@ -79,6 +85,27 @@ def test_a_crash_and_a_hang_on_the_cluster_cost_one_run_each():
         cluster.add_node()
         faulty = tunefork.compare(bowl(), Faulty, budget=5, repeats=4, jobs="ray", timeout=1)
     assert np.isnan(faulty.curves("Faulty", *faulty.targets)[:, 0]).tolist() == [0, 1, 1, 0]
+
+
+def an_error_names_its_configuration_and_the_node_goes_on(device):
+    """The loop relies on that to discard an error on speculation."""
+    reading = Path("reading").absolute()  # a file, since the error replaces the worker
+
+    class ReadsFile(tunefork.Observer):
+        def stop(self, times_ms):
+            return {"reading": float(reading.read_text())}
+
+    handle = find_handles(device)[0]
+    job = KernelJob(doubling(values=range(2)), handle.device)
+    settings = MeasureSettings(runs=1, observers=[ReadsFile()])
+    with closing(backend_on([handle], job, settings)) as backend:
+        backend.submit(1, speculative=True)
+        with pytest.raises(TuningError, match="FileNotFoundError") as raised:
+            backend.collect(None)
+        assert raised.value._index == 1
+        reading.write_text("7")
+        backend.submit(0)
+        assert backend.collect(None)[1].metrics["reading"] == 7
 
 
 def a_search_outlives_a_node(device, kill):

@@ -60,12 +60,12 @@ def test_a_dying_node_reports_no_crash_or_timeout(status, monkeypatch):
         raise SystemExit
 
     finished = 0, Measurement({"P": 0}, status)
-    backend = SimpleNamespace(concurrency=1, submit=id, collect=lambda _: finished, close=list)
+    backend = SimpleNamespace(concurrency=1, submit=max, collect=lambda _: finished, close=list)
     monkeypatch.setattr(actor.LocalDevice, "open", lambda *_: backend)
     monkeypatch.setattr(actor, "time", SimpleNamespace(sleep=die))
     job, node = KernelJob(doubling(), select()), actor.DeviceActor()
     node.open(RemoteJob(job), job.device, MeasureSettings(), backends_on_host=1)
-    node.submit(0, payload_for(job, {"P": 0}))
+    node.submit(0, payload_for(job, {"P": 0}), speculative=False)
     if status in ("crash", "timeout"):
         with pytest.raises(SystemExit):
             node.collect()

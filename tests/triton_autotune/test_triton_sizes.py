@@ -6,6 +6,7 @@ import os
 import runpy
 import textwrap
 import weakref
+from contextlib import closing
 
 import pytest
 from triton_cases import (
@@ -30,6 +31,8 @@ from triton_cases import (
 import tunefork
 from tunefork import Space, TuningError
 from tunefork.triton import install, workload
+from tunefork.tuner.errors import InputError
+from tunefork.tuner.measure.timing import MeasureSettings
 
 
 @triton.jit
@@ -313,3 +316,23 @@ def test_sizes_share_builds_and_one_over_the_devices_limits_is_not_served(tmp_pa
     monkeypatch.setattr("tunefork.triton.building.max_shared_mem", lambda device: -1)
     doubled(kernel, 17)  # no multiple of 16, so it needs new builds, of which none seems to fit
     assert len(kernel.results) == 4
+
+
+def test_a_speculative_trial_cuts_no_timing_short_and_names_itself_in_an_error():
+    def cost(arguments):
+        if arguments["BLOCK"] == 128:
+            raise InputError("no time for this one")
+        return {16: 1.0, 32: 10.0, 64: 50.0}[arguments["BLOCK"]]
+
+    kernel = autotune(blocks(16, 32, 64, 128), ["n"], **Script(cost).hooks())(double)
+    sized = workload(kernel, lambda n: doubled(kernel, n), [{"n": 64}])
+    with closing(sized.make(n=64).open_backend(MeasureSettings())) as backend:
+        counts = []
+        for index in range(3):
+            backend.submit(index, speculative=index == 0)
+            counts.append(len(backend.collect(None)[1].samples))
+        assert counts[1] > counts[2] == 2
+        backend.submit(3, speculative=True)
+        with pytest.raises(InputError, match="no time") as raised:
+            backend.collect(None)
+        assert raised.value._index == 3

@@ -32,15 +32,14 @@ class DeviceActor:
         self._resources.callback(self._backend.close)
         return self._backend.concurrency
 
-    def submit(self, index: int, payload: PlanPayload) -> TuningError | None:
+    def submit(self, index: int, payload: PlanPayload, speculative: bool) -> TuningError | None:
         """The error is returned, since Ray would print each raised one that nobody fetches."""
         if not self._error:
             self._job.add(payload)
             try:
-                self._backend.submit(index)
-            except (
-                TuningError
-            ) as error:  # such as the reference kernel's, on a node that is shutting down
+                self._backend.submit(index, speculative)
+            except TuningError as error:
+                # Such as the reference kernel's, on a node that is shutting down.
                 time.sleep(_GRACE_SECONDS)
                 self._error = error
         return self._error

@@ -15,6 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tunefork.cluster.actor import DeviceActor, validate_one
 from tunefork.cluster.connection import connect, error_summary, get_result
 from tunefork.cluster.payloads import RemoteJob, payload_for
+from tunefork.tuner.backends.backend import errors_at
 from tunefork.tuner.backends.device import JobBackend
 from tunefork.tuner.errors import DeviceError, InputError
 from tunefork.tuner.measure.job import Job
@@ -92,9 +93,10 @@ class RemoteBackend(JobBackend):
     def concurrency(self) -> int:  # type: ignore[override]
         return int(get_result(self._opened))
 
-    def submit(self, index: int) -> None:
-        payload = payload_for(self.job, self.job.space[index])
-        self._submitted.append(self._actor.submit.remote(index, payload))
+    def submit(self, index: int, speculative: bool = False) -> None:
+        with errors_at(index):
+            payload = payload_for(self.job, self.job.space[index])
+        self._submitted.append(self._actor.submit.remote(index, payload, speculative))
 
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:
         while self._submitted and ray.wait(self._submitted[:1], timeout=0)[0]:

@@ -18,7 +18,7 @@ from tunefork.triton.options import Options
 from tunefork.triton.reference import expected_outputs
 from tunefork.triton.tolerance import TensorTolerance
 from tunefork.triton.workers import Workers, compiler_count
-from tunefork.tuner.backends.backend import Backend
+from tunefork.tuner.backends.backend import Backend, errors_at
 from tunefork.tuner.digest import digest
 from tunefork.tuner.errors import TuningError
 from tunefork.tuner.expressions.formula import describe_config
@@ -101,10 +101,11 @@ class TritonBackend(Backend):
     def plans_digest(self, measurements: Iterable[Measurement]) -> None:
         return None
 
-    def submit(self, index: int) -> None:
+    def submit(self, index: int, speculative: bool = False) -> None:
         if self._options.isolate or self._options.reference:
             _ = self._executor  # the runner is slow to start, and a reference may be unusable
         candidate, build = self._start_build(index)
+        candidate.speculative = speculative
         build.add_done_callback(lambda done: self._built.put((candidate, done)))
 
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:
@@ -116,11 +117,12 @@ class TritonBackend(Backend):
         except Empty:
             return None
         if was_cancelled(build):  # by another size, which shares the builder
-            self.submit(candidate.index)
+            self.submit(candidate.index, candidate.speculative)
             return self.collect(timeout)
         try:
             candidate.spent_ms["compile"] = build.result().claim_ms()
-            measurement = self._measure(candidate)
+            with errors_at(candidate.index):
+                measurement = self._measure(candidate)
         except Failure as failure:
             return candidate.index, self._failed(candidate, failure)
         self._passed[candidate.index] = candidate
@@ -257,7 +259,8 @@ class TritonBackend(Backend):
             sample = partial(self._sample, candidate)
             samples = timing.take_samples(sample, candidate.launch_ms, self._best_ms, SETTINGS)
         measurement = _summarise(candidate, samples)
-        self._best_ms = min(self._best_ms, measurement.cost)
+        if not candidate.speculative:
+            self._best_ms = min(self._best_ms, measurement.cost)
         return measurement
 
     def _verify(self, candidate: _Candidate) -> None:

@@ -67,8 +67,8 @@ class ReopeningBackend(Backend):
     def with_derived_metrics(self, measurement: Measurement) -> Measurement:
         return self._backend.with_derived_metrics(measurement)
 
-    def submit(self, index: int) -> None:
-        self._backend.submit(index)
+    def submit(self, index: int, speculative: bool = False) -> None:
+        self._backend.submit(index, speculative)
 
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:
         if timeout == 0 and not self._opened:  # as after Ctrl-C in `make`

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from tunefork.tuner.errors import DeviceError, TuningError
 from tunefork.tuner.results.measurement import Measurement
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.space.space import Space
@@ -56,8 +58,11 @@ class Backend(ABC):
         return measurement
 
     @abstractmethod
-    def submit(self, index: int) -> None:
-        """Start measuring a configuration, without waiting for it."""
+    def submit(self, index: int, speculative: bool = False) -> None:
+        """Start measuring a configuration, without waiting for it.
+
+        A `speculative` result may be discarded, so its time must not cut other timings short.
+        """
 
     @abstractmethod
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:
@@ -78,6 +83,17 @@ class Backend(ABC):
     def close(self) -> None: ...
 
 
+@contextmanager
+def errors_at(index: int) -> Iterator[None]:
+    """Mark an error as this configuration's, so that the loop can discard it on speculation."""
+    try:
+        yield
+    except TuningError as error:
+        if not isinstance(error, DeviceError):
+            error._index = index
+        raise
+
+
 class InProcessBackend(Backend):
     """A backend that measures one configuration at a time, in the caller's thread."""
 
@@ -94,7 +110,7 @@ class InProcessBackend(Backend):
     def plans_digest(self, measurements: Iterable[Measurement]) -> None:
         return None
 
-    def submit(self, index: int) -> None:
+    def submit(self, index: int, speculative: bool = False) -> None:
         self._submitted.append(index)
 
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:

@@ -12,10 +12,9 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from tunefork.tuner.backends.backend import Backend
+from tunefork.tuner.backends.backend import Backend, errors_at
 from tunefork.tuner.callables import identify
 from tunefork.tuner.digest import digest
-from tunefork.tuner.errors import DeviceError, TuningError
 from tunefork.tuner.measure.job import Job
 from tunefork.tuner.measure.pipeline import Candidate, MeasurementPipeline
 from tunefork.tuner.measure.retiming import time_interleaved
@@ -110,10 +109,11 @@ class DeviceBackend(JobBackend):
         self._start_threads()
 
     @system_errors()
-    def submit(self, index: int) -> None:
+    def submit(self, index: int, speculative: bool = False) -> None:
         self._uncollected += 1
+        candidate = Candidate(index, self.space[index], speculative)
         # Planning calls the user's functions, so it stays on the user's thread.
-        self._run_stage(self._plan, self._open_pipeline(), Candidate(index, self.space[index]))
+        self._run_stage(self._plan, self._open_pipeline(), candidate)
 
     def collect(self, timeout: float | None) -> tuple[int, Measurement] | None:
         try:
@@ -189,13 +189,11 @@ class DeviceBackend(JobBackend):
         self, stage: _Stage, pipeline: MeasurementPipeline, candidate: Candidate
     ) -> None:
         try:
-            with system_errors(), suppress(Cancelled):
+            with errors_at(candidate.index), system_errors(), suppress(Cancelled):
                 stage(pipeline, candidate)
         except Failure as failure:
             self._finished.put((candidate.index, candidate.failed(failure)))
         except Exception as error:
-            if isinstance(error, TuningError) and not isinstance(error, DeviceError):
-                error._index = candidate.index
             self._finished.put(error)
 
     def _cancel_work(self, pipeline: MeasurementPipeline) -> None:

@@ -12,7 +12,7 @@ from typing import Protocol
 
 from tunefork.tuner.backends.backend import Backend
 from tunefork.tuner.backends.device import DeviceBackend, JobBackend
-from tunefork.tuner.errors import DeviceError
+from tunefork.tuner.errors import DeviceError, TuningError
 from tunefork.tuner.measure.job import Job
 from tunefork.tuner.measure.shared_workers import SharedWorkers
 from tunefork.tuner.measure.timing import MeasureSettings
@@ -87,6 +87,7 @@ class MultiDeviceBackend(JobBackend):
         self._backends: dict[DeviceHandle, Backend] = {}
         self._assigned: dict[int, DeviceHandle] = {}
         self._unassigned: list[int] = []
+        self._speculative: dict[int, bool] = {}
 
     @cached_property
     def concurrency(self) -> int:  # type: ignore[override]
@@ -105,7 +106,8 @@ class MultiDeviceBackend(JobBackend):
         details = {**result.details, "devices": self.device_count}
         return replace(result, details=details, notes=notes)
 
-    def submit(self, index: int) -> None:
+    def submit(self, index: int, speculative: bool = False) -> None:
+        self._speculative[index] = speculative
         self._unassigned.append(index)
         self._assign()
 
@@ -167,7 +169,7 @@ class MultiDeviceBackend(JobBackend):
             index = self._unassigned.pop(0)
             self._assigned[index] = handle
             with self._drop_if_lost(handle):
-                self._backends[handle].submit(index)
+                self._backends[handle].submit(index, self._speculative[index])
 
     @contextmanager
     def _drop_if_lost(self, handle: DeviceHandle) -> Iterator[None]:
@@ -183,6 +185,10 @@ class MultiDeviceBackend(JobBackend):
                 i: owner for i, owner in self._assigned.items() if owner is not handle
             }
             self._close([handle])
+        except TuningError as error:
+            if error._index is not None:  # the run may go on without that configuration
+                self._assigned.pop(error._index, None)
+            raise
 
     def _remaining(self) -> list[DeviceHandle]:
         if not self._handles:

@@ -59,7 +59,7 @@ class ReplayBackend(InProcessBackend):
         real = 0.0 if self._started is None else time.perf_counter() - self._started
         return real + self.simulated_seconds
 
-    def submit(self, index: int) -> None:
+    def submit(self, index: int, speculative: bool = False) -> None:
         if not self._compilers_free_at:
             self._submitted.append(index)
             return

@@ -66,6 +66,8 @@ class Candidate:
 
     index: int
     config: Config
+    speculative: bool = False
+    """Its result may be discarded, so it never counts as the best time so far."""
     plan: Plan = ()
     data: Sequence[BufferData] | None = None
     """Its arrays, if they are not those of every configuration."""
@@ -303,7 +305,8 @@ class MeasurementPipeline:
             message = "the device's timer read zero; give the kernel more work"
             return candidate.failed(Failure(Status.LAUNCH_ERROR, message))
         time_ms = statistics.median(times)
-        self._history.best_ms = min(self._history.best_ms, time_ms)
+        if not candidate.speculative:
+            self._history.best_ms = min(self._history.best_ms, time_ms)
         metrics = {name: statistics.median(values) for name, values in candidate.readings.items()}
         metrics |= candidate.check_metrics
         cost = metrics.pop(COST, time_ms)
@@ -433,7 +436,7 @@ class MeasurementPipeline:
         """Run a reference kernel between two candidates, unless its outputs are in the cache."""
 
         def run() -> list[Array]:
-            candidate = Candidate(-1, {}, reference.plan)
+            candidate = Candidate(-1, {}, plan=reference.plan)
             self._attach(candidate, reference.data)
             limit = TimeLimit("a launch", _reference_seconds(self._settings))
             try:

@@ -250,7 +250,11 @@ class Loop:
                 if index not in self._running and not self._finished(index):
                     self._predicted[index] = None
                     self._running[index] = self.clock()
-                    self._backend.submit(index)
+                    try:
+                        self._backend.submit(index, speculative=True)
+                    except TuningError as error:
+                        if not self._discard(error._index):
+                            raise
         return None
 
     def _finished(self, index: int) -> Measurement | None:
@@ -277,11 +281,8 @@ class Loop:
             if self._score:
                 measurement = self._score(measurement)
         except TuningError as error:
-            if (failed := finished[0] if finished else error._index) not in self._predicted:
+            if not self._discard(finished[0] if finished else error._index):
                 raise
-            # It is no part of the run. If it is proposed later, it is measured and raises again.
-            del self._predicted[failed]
-            self._running.pop(failed, None)
             self._submit_backlog()
             return True
         if self._speculation:
@@ -291,6 +292,17 @@ class Loop:
         else:
             self._record(index, measurement)
         self._submit_backlog()
+        return True
+
+    def _discard(self, index: int | None) -> bool:
+        """Forget a configuration that raised an error, if it was only submitted on speculation.
+
+        If it is proposed later, it is measured and raises again.
+        """
+        if index is None or index not in self._predicted:
+            return False
+        del self._predicted[index]
+        self._running.pop(index, None)
         return True
 
     def _record(self, index: int, measurement: Measurement) -> None:

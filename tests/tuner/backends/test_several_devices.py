@@ -14,7 +14,8 @@ from small_problems import doubling
 
 import tunefork
 from tunefork import Measurement, Result, TuningError, targets
-from tunefork.tuner.backends.multi_device import LocalDevice, group_identical
+from tunefork.tuner.backends.backend import errors_at
+from tunefork.tuner.backends.multi_device import LocalDevice, MultiDeviceBackend, group_identical
 from tunefork.tuner.errors import DeviceError, InputError
 from tunefork.tuner.measure.kernel_job import KernelJob
 from tunefork.tuner.measure.timing import MeasureSettings
@@ -49,9 +50,9 @@ def test_identical_devices_share_a_search_and_another_kind_gets_its_own(tmp_path
     script = """
         calls = []
         for method in "submit", "retime":
-            def spy(self, work, method=method, real=getattr(DeviceBackend, method)):
+            def spy(self, *work, method=method, real=getattr(DeviceBackend, method)):
                 calls.append([method, self.job.device.index])
-                return real(self, work)
+                return real(self, *work)
             setattr(DeviceBackend, method, spy)
 
         problem = doubling("y[i] = P == 2 ? 0 : 2 * x[i];", range(4))
@@ -187,7 +188,7 @@ class FlakyDevice:
         self.space, self.in_hand, self.is_open = job.space, deque(), True
         return self
 
-    def submit(self, index):
+    def submit(self, index, speculative=False):
         self._age()
         self.in_hand.insert(self.rng.randint(0, len(self.in_hand)), index)
 
@@ -218,6 +219,24 @@ class FlakyDevice:
         self.life -= 1
         if self.life < 0:
             raise DeviceError("unplugged")
+
+
+def test_a_configuration_that_raised_is_not_measured_again_after_a_loss(cards):
+    class Raises(FlakyDevice):
+        def _measure(self, index):
+            with errors_at(index):
+                raise TuningError("the observer failed")
+
+    first = Raises(cards[1], "first", 2, random.Random(0))
+    second = FlakyDevice(cards[1], "second", 99, random.Random(0))
+    job = KernelJob(doubling(values=range(2)), discovery.select())
+    backend = MultiDeviceBackend(job, MeasureSettings(), [first, second])
+    backend.submit(0)
+    with pytest.raises(TuningError, match="the observer failed"):
+        backend.collect(None)
+    backend.submit(1)
+    assert backend.collect(None)[0] == 1
+    assert backend.collect(0) is None
 
 
 def test_losing_devices_at_any_moment_changes_nothing_but_the_notes(cards, monkeypatch):

@@ -1,5 +1,7 @@
 """No lucky winner: how timings are taken, and how the final decides."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 from faulty_runtimes import use_runtime
@@ -7,9 +9,12 @@ from small_problems import doubling, quickly, statuses
 
 import tunefork
 from tunefork import Final, Timing
+from tunefork.tuner.backends.multi_device import LocalDevice, MultiDeviceBackend
 from tunefork.tuner.measure import timing
+from tunefork.tuner.measure.kernel_job import KernelJob
 from tunefork.tuner.measure.timing import MeasureSettings, take_samples
 from tunefork.tuner.results.statistics import clearly_slower, median_interval
+from tunefork.tuner.runtimes.discovery import select
 
 
 @pytest.fixture
@@ -72,6 +77,17 @@ def test_the_final_unseats_a_lucky_leader_and_names_the_ties(use):
     assert [m.config for m in result.ties] == [{"P": 1.005}]
     assert result.interval == (1.0, 1.0)
     assert len(result.measurements[4].samples) == 2
+
+
+def test_a_speculative_result_cuts_no_later_timing_short(use):
+    use("TimerReadsP")
+    job, settings = KernelJob(doubling(values=[1.0, 10.0, 50.0]), select()), MeasureSettings()
+    counts = []
+    with closing(MultiDeviceBackend(job, settings, [LocalDevice(job.device)])) as backend:
+        for index in range(3):
+            backend.submit(index, speculative=index == 0)
+            counts.append(len(backend.collect(None)[1].samples))
+    assert counts[1] > counts[2] == 2
 
 
 def test_the_baseline_is_always_measured_and_timed_beside_the_winner(use):

@@ -22,7 +22,7 @@ class Shuffling:
         self.submitted, self.running = [], []
         self.rng = np.random.default_rng(seed)
 
-    def submit(self, index):
+    def submit(self, index, speculative=False):
         self.submitted.append(index)
         self.running.append(index)
 

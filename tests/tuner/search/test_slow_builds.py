@@ -12,6 +12,7 @@ import tunefork
 from tunefork import Measurement, Output, Problem, Result, Space, TuningError
 from tunefork.searchers import Annealing
 from tunefork.searchers.registry import as_searcher
+from tunefork.tuner.backends.backend import errors_at
 from tunefork.tuner.backends.replay import ReplayBackend
 from tunefork.tuner.measure.pipeline import MeasurementPipeline
 from tunefork.tuner.results.measurement import Status
@@ -38,9 +39,14 @@ def recording(seed, slow_ones_fail=True):
 class Simulated(Loop):
     def __init__(self, target, compilers, batch=12, **options):
         self.backend = ReplayBackend(target, compilers=compilers, real_time=False)
-        self.submitted, submit = [], self.backend.submit
-        self.backend.submit = lambda index: (self.submitted.append(index), submit(index))
+        self.submitted, self._submit = [], self.backend.submit
+        self.backend.submit = self.submit
         super().__init__(self.backend, 1, batch, **options)
+
+    def submit(self, index, speculative=False):
+        assert speculative == (index not in self.proposed)
+        self.submitted.append(index)
+        self._submit(index)
 
     def clock(self):
         return self.backend.clock()
@@ -95,6 +101,23 @@ def test_an_objective_that_raises_stops_the_run_only_for_what_is_proposed(name):
     assert refused
     with pytest.raises(TuningError, match=f"failed at {last}$"):
         search(others)
+
+
+def test_an_error_in_submitting_stops_the_run_only_for_what_is_proposed():
+    target, refused = recording(0, slow_ones_fail=False), []
+    (serial := Simulated(target, 1)).search(as_searcher("annealing"), 50)
+
+    class Refusing(Simulated):
+        def submit(self, index, speculative=False):
+            if index not in serial.proposed:
+                refused.append(index)
+                with errors_at(index):
+                    raise TuningError("a header was changed")
+            super().submit(index, speculative)
+
+    (wide := Refusing(target, 12)).search(as_searcher("annealing"), 50)
+    assert list(wide.proposed) == list(serial.proposed)
+    assert refused
 
 
 class Unlisted:
