@@ -408,6 +408,13 @@ def test_a_damaged_table_is_refused(old, new, message, tmp_path):
         Dispatch.load(tmp_path / "table.json")
 
 
+@pytest.mark.parametrize("data", [b"", b"\xef\xbb\xbf\r\n"])
+def test_an_empty_file_is_called_empty(data, tmp_path):
+    (tmp_path / "table.json").write_bytes(data)
+    with pytest.raises(InputError, match=r"table\.json: it is empty"):
+        Dispatch.load(tmp_path / "table.json")
+
+
 @pytest.mark.parametrize(
     ("name", "message"), [("table.txt", r"must end in \.json, \.py or \.h"), ("table.h", "no NUL")]
 )

@@ -32,7 +32,8 @@ def read_versioned(path: Path, model: type[T], latest: Header, other_format: str
         with path.open("rb") as file:
             if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
                 raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
-        text = data.decode("utf-8-sig")
+        if not (text := data.decode("utf-8-sig")).strip():
+            raise InputError("it is empty")
         header = msgspec.json.decode(text, type=Header)
         if header.format != latest.format:
             raise InputError(other_format)
