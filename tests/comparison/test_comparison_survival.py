@@ -17,6 +17,7 @@ import psutil
 import pytest
 from comparison_targets import bowl, recording
 from paths import FIXTURES, ROOT
+from waiting import has_ended, wait_until
 
 from tunefork import Function, Space
 from tunefork.cli import main
@@ -73,20 +74,6 @@ def here(searchers, targets=BOWL, budget=10, repeats=4, **options):
 def curves(comparison):
     pairs = [(s, t) for s in comparison.searchers for t in comparison.targets]
     return {pair: comparison.curves(*pair).tolist() for pair in pairs}
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
 from faulty_runtimes import use_runtime
 from small_problems import doubling, quickly, statuses
+from waiting import has_ended, wait_until
 
 import tunefork
 from tunefork import TuningError
@@ -18,20 +18,6 @@ from tunefork.tuner.workers.process import TimeLimit
 
 HANG = "while (((volatile __global float*)x)[0] > 0) y[i] += 1;"
 GENEROUS = 60
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + GENEROUS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(
@@ -116,7 +102,7 @@ print(result.stop_reason, len(result.measurements), result.best.status)
         finally:
             run.kill()
     assert len(children) >= 3
-    wait_until(lambda: all(map(gone, children)))
+    wait_until(lambda: all(map(has_ended, children)))
     assert not list(temporary.iterdir())
     kept = tunefork.load(journal)
     assert statuses(kept) == ["ok", "ok"]
