@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunefork.models.embedding import Embedding, Points
+from tunefork.models.features import Matrix
 from tunefork.models.gaussian_process_algebra import Kriging
 from tunefork.models.magnitudes import Magnitudes
 from tunefork.models.priors import PriorScores
@@ -25,6 +26,12 @@ _RELEVANCE_PRECISION = 1.5
 _RELEVANCE_RANGE = (-5, 4)
 _EXTREME_SCORE = 0.15
 """What a value at an end of its range adds to the mean, where no measurement is near."""
+_DOUBLING_SCALE = 0.22
+"""The prior standard deviation of what doubling a value adds to the score."""
+_EXTREMENESS_SCALE = 0.35
+"""The same for a correction to `_EXTREME_SCORE`, which all parameters share."""
+_FEW_PARAMETERS = 4
+"""With more, both scales shrink, or the search would spend its budget in the space's corners."""
 _PRIOR_WEIGHT = 0.3
 """The priors' total weight in the mean before any measurement, and its standard deviation."""
 _PRIOR_SCALE = 0.2
@@ -35,7 +42,8 @@ _PRIOR_SCALE = 0.2
 class GaussianProcess:
     """A Gaussian process on the normal scores of the costs' ranks.
 
-    It learns each parameter's length scale and each prior's weight during the search.
+    During the search it learns each parameter's length scale, a linear trend, and each prior's
+    weight.
 
     Args:
         length_scale: Each parameter's initial length scale, where a feature spans 1. A larger one
@@ -78,24 +86,34 @@ class GaussianProcess:
         separate = np.count_nonzero(~failed) >= _FEWEST_OK
         scores = normal_scores(costs[~failed] if separate else costs)
         known = np.concatenate([indices, observations.pending])
-        points = self._points(np.concatenate([known, candidates]))
-        kriging = Kriging(points[: len(known)], self.noise)
+        every, count = np.concatenate([known, candidates]), len(known)
+        points, trend = self._points(every), self._trend_features(every)
+        kriging = Kriging(points[:count], self.noise, trend[:count])
         if self._prior_scores:
-            residuals, trend = self._regress_on_priors(kriging, indices, scores, candidates)
+            residuals, prior_mean = self._regress_on_priors(kriging, indices, scores, candidates)
         else:
-            residuals, trend = self._assumed_trend(indices, scores, candidates)
-        mean, spread = kriging.predict(residuals, points[len(known) :])
+            residuals, prior_mean = self._assumed_mean(indices, scores, candidates)
+        mean, spread = kriging.predict(residuals, points[count:], trend[count:])
         if len(scores) >= _FEWEST_TO_LEARN and scores.any():
             spread *= math.sqrt(kriging.variance(residuals))
             self._learn_relevance(kriging.gradient(residuals))
         known_scores = np.full(len(costs), np.inf)
         known_scores[order[: len(scores)]] = scores
-        return Posterior(known_scores, trend + mean, spread)
+        return Posterior(known_scores, prior_mean + mean, spread)
 
-    def _assumed_trend(
+    def _trend_features(self, indices: Indices) -> Matrix:
+        """A trend extrapolates, so it reaches an optimum at the ends of the ranges sooner."""
+        codes = self._codes_of(indices)
+        doublings = self._magnitudes.doublings(codes)
+        parameters = doublings.shape[1]
+        extremeness = self._magnitudes.extremeness(codes) - parameters / 2
+        features = np.column_stack([_DOUBLING_SCALE * doublings, _EXTREMENESS_SCALE * extremeness])
+        return features / max(1, parameters / _FEW_PARAMETERS)
+
+    def _assumed_mean(
         self, indices: Indices, scores: Costs, candidates: Indices
     ) -> tuple[Costs, Costs]:
-        """The scores' residuals, and the trend at the candidates, if extreme values are worse."""
+        """The scores' residuals, and the mean at the candidates, if extreme values are worse."""
         known, others = (
             _EXTREME_SCORE * self._magnitudes.extremeness(self._codes_of(each))
             for each in (indices[: len(scores)], candidates)
@@ -105,7 +123,7 @@ class GaussianProcess:
     def _regress_on_priors(
         self, kriging: Kriging, indices: Indices, scores: Costs, candidates: Indices
     ) -> tuple[Costs, Costs]:
-        """The scores' residuals after regression on the priors, and the trend at the candidates.
+        """The scores' residuals after regression on the priors, and the mean at the candidates.
 
         The weights come from Bayesian linear regression. Negative weights are clipped to zero.
         """
@@ -115,8 +133,8 @@ class GaussianProcess:
         precision = white.T @ white + count / _PRIOR_WEIGHT**2 * np.eye(count)
         projection = white.T @ kriging.whiten(scores) + 1 / _PRIOR_WEIGHT
         weights = np.linalg.solve(precision, projection).clip(0)
-        trend = (self._prior_matrix(candidates) - centre) @ weights
-        return scores - (prior_scores - centre) @ weights, trend
+        mean = (self._prior_matrix(candidates) - centre) @ weights
+        return scores - (prior_scores - centre) @ weights, mean
 
     def _prior_matrix(self, indices: Indices) -> Points:
         """The priors' scores of these configurations, with a column for each prior."""

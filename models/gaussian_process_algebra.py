@@ -36,12 +36,16 @@ class Kriging:
 
     The Cholesky factor is triangular, so its top left corner is that of the first few points. One
     factor thus gives the mean from values at the first points, and the variance from all points.
+
+    `trend` has a row of features for each point. They add a linear kernel, which is a linear trend
+    whose weights have standard normal priors.
     """
 
-    def __init__(self, points: Points, noise: float) -> None:
-        self._points = points.astype(np.float64)
+    def __init__(self, points: Points, noise: float, trend: Matrix) -> None:
+        self._points, self._trend = points.astype(np.float64), trend
         self._correlations = correlations(self._points, self._points)
         covariance = self._correlations + max(noise, _LEAST_NOISE) * np.eye(len(points))
+        covariance += trend @ trend.T
         self._whitener = _invert_lower_triangle(np.linalg.cholesky(covariance).astype(np.float64))
 
     def whiten(self, values: Matrix | Points) -> Matrix:
@@ -53,21 +57,22 @@ class Kriging:
         white = self.whiten(values)
         return float(white @ white) / len(values) + 1e-9
 
-    def mean(self, values: Matrix, others: Points) -> Matrix:
+    def mean(self, values: Matrix, others: Points, trend: Matrix) -> Matrix:
         """The posterior mean at `others`, given values (or rows of them) at the first points."""
         weights = self._weights(values).astype(np.float32)
-        return np.concatenate([block @ weights for block in self._covariances(others)])
+        return np.concatenate([block @ weights for block in self._covariances(others, trend)])
 
-    def predict(self, values: Costs, others: Points) -> tuple[Costs, Costs]:
-        """The posterior mean and standard deviation at `others`."""
+    def predict(self, values: Costs, others: Points, trend: Matrix) -> tuple[Costs, Costs]:
+        """The posterior mean and standard deviation at `others`, whose features are `trend`."""
         weights = self._weights(values).astype(np.float32)
         whitener = self._whitener.T.astype(np.float32)
         means, explained = [], []
-        for block in self._covariances(others):
+        for block in self._covariances(others, trend):
             means.append(block @ weights)
             white = block @ whitener
             explained.append(np.vecdot(white, white))
-        return np.concatenate(means), np.sqrt(np.maximum(1 - np.concatenate(explained), 1e-6))
+        variances = 1 + np.vecdot(trend, trend) - np.concatenate(explained)
+        return np.concatenate(means), np.sqrt(np.maximum(variances, 1e-6))
 
     def gradient(self, values: Costs) -> Costs:
         """The gradient of the log likelihood by the log of each coordinate's squared scale."""
@@ -81,11 +86,13 @@ class Kriging:
     def _weights(self, values: Matrix) -> Matrix:
         return self._whitener[: len(values)].T @ self.whiten(values)
 
-    def _covariances(self, others: Points) -> Iterator[Matrix]:
+    def _covariances(self, others: Points, trend: Matrix) -> Iterator[Matrix]:
         """Blocks with a row for each of `others`, and a column for each point."""
         points, step = self._points.astype(np.float32), _BLOCK // len(self._points)
         for start in range(0, max(1, len(others)), step):
-            yield correlations(others[start : start + step], points)
+            block = correlations(others[start : start + step], points)
+            block += trend[start : start + step] @ self._trend.T
+            yield block
 
 
 def _invert_lower_triangle(lower: Matrix) -> Matrix:

@@ -104,8 +104,9 @@ class PriorScores:
         others = len(best) + rng.permutation(len(codes) - len(best))[: _MOST_FITTED - len(best)]
         fitted = np.concatenate([best, others])
         self._embed = Embedding(values.values())
+        points, no_trend = self._embed(codes[fitted]) / _LENGTH_SCALE, np.empty((len(fitted), 0))
         with one_thread():
-            self._kriging = Kriging(self._embed(codes[fitted]) / _LENGTH_SCALE, _NOISE)
+            self._kriging = Kriging(points, _NOISE, no_trend)
         self._fitted_outcomes = self._outcomes[fitted]
 
     def __call__(self, indices: Indices) -> Points:
@@ -127,8 +128,9 @@ class PriorScores:
         found = self._lookup.find(codes)
         outcomes = self._outcomes[found]
         points = self._embed(codes[found < 0]) / _LENGTH_SCALE
+        no_trend = np.empty((len(points), 0))
         with one_thread():
-            outcomes[found < 0] = self._kriging.mean(self._fitted_outcomes, points)
+            outcomes[found < 0] = self._kriging.mean(self._fitted_outcomes, points, no_trend)
         return outcomes.astype(np.float32)
 
     def _completed(self, codes: Codes, rng: np.random.Generator) -> Indices:

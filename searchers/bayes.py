@@ -27,8 +27,8 @@ _MOST_PENDING = 64
 
 _BEST_TO_EXPAND = 3
 _FRONT_TO_EXPAND = 6
-_PATIENCE = 5
-_LOCAL_SHARE = 0.25
+_PATIENCE = 10
+_LOCAL_SHARE = 0.5
 """After `_PATIENCE` results with no new best, this share of proposals are the best's neighbours."""
 
 

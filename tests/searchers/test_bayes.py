@@ -275,9 +275,10 @@ def test_the_algebra_agrees_with_scikit_learn():
         regressor = GaussianProcessRegressor(kernel, alpha=0.05 * scale, optimizer=None)
         return regressor.fit(points[:count].astype(float) * stretch, targets)
 
-    kriging, fitted = Kriging(points, 0.05), reference(1.0, 20, values)
-    mean, left = kriging.predict(values, others)
-    assert mean == pytest.approx(kriging.mean(values, others), abs=1e-4)
+    no_trend = np.empty((90, 0))
+    kriging, fitted = Kriging(points, 0.05, no_trend), reference(1.0, 20, values)
+    mean, left = kriging.predict(values, others, no_trend)
+    assert mean == pytest.approx(kriging.mean(values, others, no_trend), abs=1e-4)
     assert mean == pytest.approx(fitted.predict(others), abs=1e-3)
     _, spread = reference(1.0, 90, np.zeros(90)).predict(others, return_std=True)
     assert left == pytest.approx(spread, abs=1e-3)
@@ -289,6 +290,22 @@ def test_the_algebra_agrees_with_scikit_learn():
 
     gradient = [(likelihood(step) - likelihood(-step)) / 2e-4 for step in 1e-4 * np.eye(4)]
     assert kriging.gradient(values) == pytest.approx(gradient, abs=1e-3)
+
+
+def test_a_trend_is_a_linear_kernel():
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import DotProduct, RationalQuadratic
+
+    rng = np.random.default_rng(0)
+    points = rng.random((90, 4), dtype=np.float32)
+    others = 3 * rng.random((900, 4), dtype=np.float32)  # more than one block
+    values = points @ [3, -2, 0, 1] + rng.normal(size=90)
+    kernel = RationalQuadratic(length_scale=0.5, alpha=1) + 4 * DotProduct(0, "fixed")
+    reference = GaussianProcessRegressor(kernel, alpha=0.05, optimizer=None)
+    expected = reference.fit(points.astype(float), values).predict(others, return_std=True)
+
+    found = Kriging(points, 0.05, 2.0 * points.astype(float)).predict(values, others, 2.0 * others)
+    assert np.array(found) == pytest.approx(np.array(expected), abs=2e-3)
 
 
 @pytest.mark.parametrize("settings", ["mine.py:Forest", "mine.py:Forest:trees=3,starts=5"])
