@@ -265,3 +265,16 @@ def test_the_reference_may_be_the_same_kernel_with_trusted_configurations():
 
     doubled(kernel := autotune(configs, ["n"], reference=reference)(double))
     assert statuses(kernel) == ["wrong_result", "ok"]
+
+
+@pytest.mark.filterwarnings("ignore:double")
+def test_measurements_and_failures_agree_on_an_outlier_also_when_it_is_stored():
+    for _ in "tuned", "stored":
+        script = Script(lambda a: 1 if a["ERROR"] else 1.01)
+        doubled(kernel := autotune(with_errors(1, 0, 0), [], **script.hooks())(double))
+        result = only_result(kernel)
+        assert statuses(kernel) == ["wrong_result", "ok", "ok"]
+        assert result.failures == {"wrong_result": [result.measurements[0]]}
+        assert [m.config["ERROR"] for m in result.ranking] == [0, 0]
+        assert kernel.configs_timings[kernel.configs[0]][0] == np.inf
+    assert script.measured == []

@@ -72,7 +72,7 @@ def only_result(kernel):
 
 
 def statuses(kernel):
-    return [str(m.status) for m in only_result(kernel).outcomes()]
+    return [str(m.status) for m in only_result(kernel).measurements]
 
 
 class Script:

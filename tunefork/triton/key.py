@@ -18,7 +18,7 @@ from tunefork.triton.store import Store
 from tunefork.tuner.errors import InputError
 from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.results.measurement import TIME, Measurement, Status
-from tunefork.tuner.results.result import FIRST_TIE_WINS, Result
+from tunefork.tuner.results.result import FIRST_TIE_WINS, Result, config_key
 
 RESULTS: dict[str, Result] = {}
 """Of every kernel and key in this process, by name."""
@@ -40,6 +40,13 @@ def results_of(tuner: Any) -> dict[Any, Result]:
     if not hasattr(tuner, "results"):  # a library's subclass may use the name
         tuner.results = results
     return results
+
+
+def with_final_statuses(result: Result) -> Result:
+    """Move the `rejected` into `measurements`. Outliers are found only after they were timed."""
+    rejected = {config_key(m.config) for m in result.rejected}
+    finalists = [m for m in result.finalists if config_key(m.config) not in rejected]
+    return replace(result, measurements=result.outcomes(), finalists=finalists, rejected=())
 
 
 class Key:
@@ -96,8 +103,8 @@ class Key:
         # Keys that differ only in some tensor's dtype have the same name.
         names = chain([result.name], (f"{result.name} {number}" for number in count(2)))
         result = replace(result, name=next(name for name in names if name not in RESULTS))
-        self.results[self.values] = RESULTS[result.name] = result
-        latest = [*result.measurements, *result.finalists, *result.rejected]
+        self.results[self.values] = RESULTS[result.name] = result = with_final_statuses(result)
+        latest = [*result.measurements, *result.finalists]
         tuner.configs_timings = {configs.find(m.config): _quantiles(m) for m in latest}
         tuner.bench_time = seconds
         self.note_failures(latest)

@@ -15,7 +15,7 @@ from tunefork.strategy import Strategy
 from tunefork.triton import timers
 from tunefork.triton.backend import SETTINGS, TritonBackend
 from tunefork.triton.call import LaunchPlanner
-from tunefork.triton.key import Key, configs_for, results_of
+from tunefork.triton.key import Key, configs_for, results_of, with_final_statuses
 from tunefork.triton.options import Options, options_of
 from tunefork.triton.workers import WORKER_CACHE, Workers
 from tunefork.tuner.errors import TuningError
@@ -135,7 +135,7 @@ class _KeyTuner:
             store.save(result)
             return result
         store.discard_journal()
-        key.results[key.values] = result
+        key.results[key.values] = result = with_final_statuses(result)
         # A library expects Triton's own exceptions, which launching a configuration will raise.
         if hasattr(key.tuner, "_tunefork_options") or Status.WRONG_RESULT in result.failures:
             _ = result.best
