@@ -173,9 +173,9 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
             main(words)
     runpy.run_path("script.py")
 
-    report = Path("comparison/report.html").read_text(encoding="utf-8")
+    report = Path("greedy/report.html").read_text(encoding="utf-8")
     assert ">my_search.py:Greedy<" in report
-    by_command, by_script = Comparison.load("comparison"), Comparison.load("from-python")
+    by_command, by_script = Comparison.load("greedy"), Comparison.load("from-python")
     target = by_command.targets[0]
     curves = by_command.curves("my_search.py:Greedy:starts=20", target)
     assert (by_script.curves("mine", target)[:2] == curves).all()

@@ -174,3 +174,24 @@ def test_labels_and_settings_in_a_list_with_commas(tmp_path, capsys):
     _, out, _ = command(capsys, file, "-s", listed, *options)
     labels = ["random", "Mine", "B", "pso:global_influence=0.4,swarm_size=4"]
     assert list(json.loads(out)["searchers"]) == labels
+
+
+@pytest.mark.usefixtures("no_drawing")
+def test_the_command_backs_up_each_comparison_that_it_replaces(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bowl().save("bowl.json")
+
+    def run(line):
+        status, _, err = command(capsys, *line.split(), "--repeats", 1, "--jobs", 1)
+        assert status == 0
+        return err
+
+    assert "kept as" not in run("bowl.json --budget 2 -s random")
+    assert "kept as comparison/comparison.1.json" in run("bowl.json --budget 2 -s pso")
+    assert "kept as" not in run("--add-to comparison -s full")
+    assert "kept as comparison/comparison.2.json" in run("--add-to comparison/comparison.1.json")
+    assert {f.name: Comparison.load(f).searchers for f in tmp_path.glob("comparison/*.json")} == {
+        "comparison.json": ["random"],
+        "comparison.1.json": ["random"],
+        "comparison.2.json": ["pso", "full"],
+    }

@@ -169,6 +169,7 @@ def compare(
     from tunefork.comparison.running.journal import FILE_NAME, targets_journal
     from tunefork.comparison.searchers import CLASSIC
     from tunefork.comparison.settings import DEFAULT_BATCH
+    from tunefork.comparison.storage import back_up
 
     folder = (
         output or (add_to.parent if add_to and add_to.is_file() else add_to) or Path("comparison")
@@ -237,6 +238,12 @@ def compare(
                 journal=journal,
                 progress=True,
             )
+    if backup := back_up(folder, extended=add_to):
+        messages.print(
+            f"The earlier comparison in {folder} is kept as {backup}, which --add-to opens. "
+            "Use --add-to to extend a comparison, or -o for another folder.",
+            soft_wrap=True,
+        )
     _report_comparison(
         done, choose_on or (), report_on or (), checkpoints, against, layout, folder, as_json
     )

@@ -1,5 +1,6 @@
 """The self-contained file that stores a comparison's runs and targets."""
 
+import itertools
 import math
 import platform
 from contextlib import suppress
@@ -12,7 +13,7 @@ import numpy as np
 
 from tunefork.comparison.data import ComparisonData, Run, SearcherRuns, SettingScore
 from tunefork.comparison.settings import Settings
-from tunefork.tuner.errors import InputError
+from tunefork.tuner.errors import InputError, TuningError
 from tunefork.tuner.expressions.formula import ParameterValue
 from tunefork.tuner.results.formats.result_file import to_json, write_atomically
 from tunefork.tuner.results.measurement import Status
@@ -102,9 +103,27 @@ def write(data: ComparisonData, folder: Path) -> None:
     write_atomically(folder / FILE_NAME, to_json(stored))
 
 
+def back_up(folder: Path, extended: Path | None = None) -> Path | None:
+    """Copy the file in `folder` to an unused name, unless it is the one that is being extended."""
+    file = folder / FILE_NAME
+    if not file.is_file() or (extended and _file_of(extended).resolve() == file.resolve()):
+        return None
+    numbered = (file.with_suffix(f".{number}.json") for number in itertools.count(1))
+    backup = next(path for path in numbered if not path.exists())
+    try:
+        write_atomically(backup, file.read_bytes())
+    except OSError as error:
+        raise TuningError(f"cannot back up {file}: {error.strerror}") from error
+    return backup
+
+
+def _file_of(path: Path) -> Path:
+    return path / FILE_NAME if path.is_dir() else path
+
+
 def read(path: Path) -> ComparisonData:
     """Read a comparison's file, or the folder that it was saved to."""
-    path = path / FILE_NAME if path.is_dir() else path
+    path = _file_of(path)
     try:
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"it is larger than {MOST_BYTES >> 30} GiB")
