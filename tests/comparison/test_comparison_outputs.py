@@ -144,6 +144,8 @@ def test_the_command_studies_models(tmp_path, capsys):
         ("--add-to .", "cannot read comparison.json"),
         ("--add-to . --budget 5", "--budget is fixed by --add-to"),
         ("--model mlp -s pso", "--searcher is for searchers"),
+        ("--parameters x", "--parameters needs the files"),
+        (". --parameters x", "--parameters needs the files"),
         ("--top 5", "needs --model"),
         ("--at soon", "--at takes numbers"),
         ("-o file/report", "cannot write to file/report"),
@@ -195,3 +197,16 @@ def test_the_command_backs_up_each_comparison_that_it_replaces(tmp_path, capsys,
         "comparison.1.json": ["random"],
         "comparison.2.json": ["pso", "full"],
     }
+
+
+@pytest.mark.usefixtures("no_drawing")
+def test_the_command_lists_inferred_parameters_and_takes_others(tmp_path, capsys):
+    rows = [f"{block},{run},{block + run / 10}" for block in (1, 2, 4, 8) for run in (1, 2, 3)]
+    (file := tmp_path / "rep.csv").write_text("\n".join(["block,run,time_ms", *rows]))
+    options = "-s", "random", "--repeats", 1, "--jobs", 1, "-o", tmp_path / "out"
+    _, _, err = command(capsys, file, *options)
+    assert "rep has 12 configurations" in err
+    assert "parameters: block, run. To choose others, use --parameters" in err
+    _, _, err = command(capsys, file, "--parameters", "block", *options)
+    assert "--parameters" not in err
+    assert Comparison.load(tmp_path / "out").curves("random", "rep").shape == (1, 4)

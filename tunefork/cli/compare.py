@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tunefork.cli.common import AsJson, messages, print_json, results
+from tunefork.cli.common import AsJson, ParameterNames, messages, print_json, results, split_names
 from tunefork.cli.help import option
 from tunefork.tuner.errors import InputError
 
@@ -158,6 +158,7 @@ def compare(
         ),
     ] = "25,50,100,200,400",
     top: Annotated[int, option("Models", "How many of the best predictions to try.")] = 10,
+    parameters: ParameterNames = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare searchers on recordings, and write a report.
@@ -183,7 +184,7 @@ def compare(
         _require_writable(folder)
         with _only_results_on_stdout():
             study = engine.study_models(
-                _sources(targets),
+                _sources(targets, parameters),
                 models,
                 sizes,
                 repeats,
@@ -205,7 +206,7 @@ def compare(
             _refuse(context, ("seed", "methodology", *_CONDITIONS), "is fixed by --add-to")
             done = engine.Comparison.load(add_to).add(
                 entries,
-                targets=_sources(targets) or (),
+                targets=_sources(targets, parameters) or (),
                 repeats=repeats if _given(context, "repeats") else None,
                 priors=prior or (),
                 transfer=transfer,
@@ -218,7 +219,7 @@ def compare(
             if not methodology:
                 _refuse(context, ["cutoff"], "needs --methodology")
             done = engine.compare(
-                _sources(targets),
+                _sources(targets, parameters),
                 entries or (["random", "bayes"] if prior or transfer else CLASSIC),
                 budget,
                 repeats,
@@ -252,9 +253,14 @@ def compare(
     raise typer.Exit(1 if done.failures else 0)
 
 
-def _sources(targets: Sequence[str] | None) -> "Sources | None":
+def _sources(targets: Sequence[str] | None, parameters: str | None) -> "Sources | None":
     from tunefork.kernels.catalogue import FAMILIES
+    from tunefork.tuner.results.formats.loading import load_all
 
+    if parameters is not None:
+        if not targets or any(Path(name).is_dir() for name in targets):
+            raise InputError("--parameters needs the files named as targets, such as data/*.csv")
+        return [result for name in targets for result in load_all(name, split_names(parameters))]
     if not targets:
         return None
     sources: list[Source] = []

@@ -198,11 +198,22 @@ def _load(
                 kernel = Path(source).resolve().parent.name if problem == entry.stem else problem
                 device = target.device or _without_t4(entry.stem)
                 target = replace(target, name=_kernel_on_device(kernel, device), kernel=kernel)
+            if Path(source).name.lower().removesuffix(".gz").endswith(".csv"):
+                _log_inferred_parameters(target)
             yield target
     except InputError as error:
         if not entry.nested:
             raise
         logger.warning(f"A file in a subfolder is left out: {error}")
+
+
+def _log_inferred_parameters(target: Recording) -> None:
+    """A column such as `run` looks like a parameter, and would multiply the space."""
+    logger.info(
+        f"{target.name} has {len(target.space):,} configurations, with these columns read as "
+        f"parameters: {', '.join(target.space.parameters)}. To choose others, use --parameters, "
+        "or load(path, parameters=[...]) in Python."
+    )
 
 
 def _kernel_on_device(kernel: str, device: str) -> str:
