@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -17,7 +18,7 @@ from tunefork.tuner.measure.timing import MeasureSettings, Timing
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.journal import Journal
 from tunefork.tuner.results.measurement import Measurement
-from tunefork.tuner.results.result import Result, Results
+from tunefork.tuner.results.result import NOT_STORED, Result, Results
 from tunefork.tuner.runtimes.discovery import select
 from tunefork.tuner.search.budget import Budget
 from tunefork.tuner.search.loop import StopReason
@@ -363,15 +364,17 @@ def _run_session(session: Session, placement: Placement, store: bool) -> None:
 def _store(session: Session, placement: Placement) -> None:
     """Even a run without a winner may show that a stored one fails."""
     if not isinstance(problem := placement.target, Problem):
-        session.note("The winner is not stored: only that of a kernel timed on a device can be.")
+        session.note(f"{NOT_STORED}: only that of a kernel timed on a device can be.")
         return
-    from tunefork.database import store_winner  # slow to import, and few runs need it
+    from tunefork.database.winners import store_or_explain  # slow to import
 
     try:
-        store_winner(problem, session.result, placement.handles[0].device)
+        _, reason = store_or_explain(problem, session.result, placement.handles[0].device)
     except TuningError as error:
         error.result = session.result
         raise
+    if reason and (result := session.result).ranking:
+        session.result = replace(result, notes=[*result.notes, f"{NOT_STORED}: {reason}."])
 
 
 def _require_winner(results: Result | Results, last: Result) -> None:

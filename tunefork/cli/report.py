@@ -17,7 +17,7 @@ from tunefork.tuner.problem.source import define_line
 from tunefork.tuner.results import pareto
 from tunefork.tuner.results.measurement import TIME, Measurement, Status
 from tunefork.tuner.results.model_report import ModelReport
-from tunefork.tuner.results.result import Result, config_key, describe_closest, names_in
+from tunefork.tuner.results.result import NOT_STORED, Result, config_key, describe_closest, names_in
 from tunefork.tuner.space.space import describe_size
 
 _MESSAGE_LINES = 6
@@ -50,8 +50,7 @@ def print_result(result: Result, top: int = 10) -> None:
         _print_model(result.model)
     if spent := str(result.time_spent):
         _print_line(f"\nTime spent: {spent}.", style="dim")
-    for note in result.notes:
-        _print_line(f"\n{note}", style="yellow")
+    _print_notes(result.notes)
     if result.ranking:
         _print_winner(result)
 
@@ -73,9 +72,14 @@ def print_workload(tuned: Sequence[Result]) -> None:
         for status, failed in result.failures.items():
             failures[status] += [replace(m, message=f"at {where}: {m.message}") for m in failed]
     _print_failures(failures)
-    for note in dict.fromkeys(note for result in tuned for note in result.notes):
-        _print_line(f"\n{note}", style="yellow")
+    _print_notes([note for result in tuned for note in result.notes])
     results.print()
+
+
+def _print_notes(notes: Sequence[str]) -> None:
+    for note in dict.fromkeys(notes):
+        if not note.startswith(NOT_STORED):  # which has just been logged
+            _print_line(f"\n{note}", style="yellow")
 
 
 def _print_failures(failures: Mapping[Status, Sequence[Measurement]]) -> None:

@@ -52,19 +52,25 @@ def store_winner(problem: Problem, result: Result, device: Device) -> bool:
     Either way, stored winners that failed in this run are evicted. Only a database that cannot be
     written raises an error.
     """
-    key = winner = None
+    return store_or_explain(problem, result, device)[0]
+
+
+def store_or_explain(problem: Problem, result: Result, device: Device) -> tuple[bool, str | None]:
+    """As `store_winner`, but also returns the reason if the winner is unreliable."""
+    key = winner = reason = None
     try:
         _require_measured_here(problem, result, device)
         key = _key_at_start(problem)
         _require_reliable(result)
         winner = _entry_of(key, result, device)
     except InputError as error:
-        logger.warning("%s: the winner is not stored: %s", result.name, error)
+        reason = str(error)
+        logger.warning("%s: the winner is not stored: %s", result.name, reason)
     if key is None:
-        return False
+        return False, reason
     revise = partial(_revise, key, result, device, winner, _failures(key, result))
     if winner is None and not revise(storage.entries(key.name)).rejected:
-        return False
+        return False, reason
     changes, kept = storage.revise(key.name, revise, key.packed_space())
     process_overrides.update()
     for entry in changes.rejected:
@@ -77,7 +83,7 @@ def store_winner(problem: Problem, result: Result, device: Device) -> bool:
         for cause in filter(None, (doubt(check.function) for check in winner.conditions.checks)):
             message = "%s: its check uses %s; a look-up cannot tell when that changes"
             logger.warning(message, key.name, cause)
-    return kept
+    return kept, reason
 
 
 def _key_at_start(problem: Problem) -> KernelKey:

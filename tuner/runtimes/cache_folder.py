@@ -9,6 +9,9 @@ import platformdirs
 
 logger = logging.getLogger(__name__)
 
+_reported: set[str] = set()
+"""The unusable folders. Each is reported once, though every run looks for it."""
+
 
 def persistent_folder() -> Path | None:
     root = os.environ.get("TUNEFORK_CACHE", "").strip() or platformdirs.user_cache_dir("tunefork")
@@ -16,7 +19,9 @@ def persistent_folder() -> Path | None:
         # A folder of our own, so that evicting never touches the user's files.
         return writable(Path(root, "tunefork-builds-1").expanduser().absolute())
     except (OSError, RuntimeError) as error:  # the latter, for a user with no home
-        logger.warning("binaries will not be kept in %s: %s", root, error)
+        if root not in _reported:
+            _reported.add(root)
+            logger.warning("binaries will not be kept in %s: %s", root, error)
         return None
 
 
