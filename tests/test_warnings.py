@@ -44,3 +44,13 @@ def test_an_unusable_cache_folder_is_reported_once(script, tmp_path):
     (file := tmp_path / "file").touch()
     done = script("quickly(doubling()); quickly(doubling())", TUNEFORK_CACHE=str(file))
     assert done.stderr.count("binaries will not be kept") == 1
+
+
+def test_ctrl_c_is_reported_and_the_script_can_test_for_it(script):
+    done = script("""
+def interrupt(measurement):
+    raise KeyboardInterrupt
+print(tunefork.tune(bowl(), callback=interrupt).stop_reason)
+""")
+    assert done.stdout == "interrupted\n"
+    assert done.stderr.count("The run was interrupted") == 1
