@@ -117,3 +117,9 @@ def test_every_overload_of_tune_lists_every_keyword():
 
     overloads = typing.get_overloads(tunefork.tune)
     assert [keywords(overload) for overload in overloads] == [keywords(tunefork.tune)] * 4
+
+
+def test_a_printed_result_counts_its_failures():
+    result = tune(Function(lambda x: 1 / x, Space({"x": range(3)}), "inverse"))
+    assert str(result) == "<Result of inverse: 3 measured, 1 failed, best 0.5 at x=2>"
+    assert "4 measured, best" in str(tune(bowl(2)))

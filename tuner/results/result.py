@@ -308,7 +308,10 @@ class Result:
             if self.ranking
             else "none ok"
         )
-        return f"<Result of {self.name}: {len(self.measurements):,} measured, {best}>"
+        counts = f"{len(self.measurements):,} measured"
+        if failed := sum(not m.ok for m in self.outcomes()):
+            counts += f", {failed:,} failed"
+        return f"<Result of {self.name}: {counts}, {best}>"
 
     def _by_cost(self, measurements: Iterable[Measurement]) -> list[Measurement]:
         if self.bounds:
