@@ -21,6 +21,17 @@ SEARCHERS = Registry(
         "optuna": "tunefork.searchers.optuna_sampler:Optuna",
     },
     families={"kernel_tuner": "tunefork.searchers.kernel_tuner_strategy:KernelTuner"},
+    # The names in KTT and Kernel Tuner.
+    equivalents={
+        "Deterministic": "full",
+        "Random": "random",
+        "brute_force": "full",
+        "random_sample": "random",
+        "simulated_annealing": "annealing",
+        "genetic_algorithm": "genetic",
+        "greedy_ils": "ils",
+        "bayes_opt": "bayes",
+    },
 )
 
 

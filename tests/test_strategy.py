@@ -218,6 +218,8 @@ def test_a_searcher_from_another_package_is_found(tmp_path, monkeypatch):
     ("arguments", "message"),
     [
         (["anealing"], "did you mean 'annealing'.*full, random"),
+        (["brute_force"], "did you mean 'full'"),
+        (["genetic_algorithm:popsize=4"], "did you mean 'genetic'"),
         ([""], "unknown searcher"),
         (["pso+"], "unknown model"),
         (["pso+mpl"], "unknown model 'mpl'.*linear, mlp"),

@@ -67,10 +67,10 @@ def closest(name: str, known: Iterable[str]) -> str | None:
     return by_lower_case[matches[0]] if matches else None
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> str:
-    """A message for a name that is not among the `known` ones."""
+def unknown(kind: str, name: object, known: Iterable[str], guess: str | None = None) -> str:
+    """A message for a name that is not among the `known` ones. `guess` is the one to suggest."""
     known = list(known)
-    guess = closest(str(name), known)
+    guess = guess or closest(str(name), known)
     hint = f" (did you mean {guess!r}?)" if guess else ""
     return f"unknown {kind} {name!r}{hint}; known: {', '.join(known) or 'none'}"
 

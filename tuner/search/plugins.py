@@ -73,6 +73,8 @@ class Registry:
     """Each name's `module:attribute`, which is imported on first use."""
     families: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """Likewise, for names written as `name:variant`. The variant is the class's first argument."""
+    equivalents: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The built-in name for each of other tuners' names. An error suggests it."""
 
     def origins(self) -> dict[str, str]:
         from importlib.metadata import entry_points  # slow to import, and seldom needed
@@ -130,7 +132,8 @@ class Registry:
                 return file["name"], path.resolve(), text[file.end() :]
         origins = self.built_in if name in self.built_in else self.origins()
         if name not in origins:
-            raise InputError(f"{unknown(self.kind, name, origins)}, or your own as FILE.py:CLASS")
+            message = unknown(self.kind, name, origins, self.equivalents.get(name))
+            raise InputError(f"{message}, or your own as FILE.py:CLASS")
         return name, origins[name], rest
 
 

@@ -11,14 +11,7 @@ from tunefork.tuner.results.formats import result_file
 from tunefork.tuner.search.budget import Budget
 
 _SEARCHERS = {
-    "Deterministic": "full",
-    "Random": "random",
-    "brute_force": "full",
-    "random_sample": "random",
-    "simulated_annealing": "annealing",
-    "genetic_algorithm": "genetic",
-    "greedy_ils": "ils",
-    "bayes_opt": "bayes",
+    **SEARCHERS.equivalents,
     # Only the built-in names: a file is data, and must not name code to run.
     **{name: name for name in SEARCHERS.built_in},
 }
