@@ -310,3 +310,9 @@ def test_each_problem_of_a_file_is_a_target(tmp_path):
 @pytest.mark.parametrize(("repeats", "noted"), [(1, True), (9, True), (10, False)])
 def test_too_few_repeats_are_noted(repeats, noted):
     assert ("few repeats" in str(compare(BOWL, "random", 2, repeats, jobs=1))) == noted
+
+
+def test_the_printed_table_gives_the_cut_off_of_each_target():
+    targets = {"short": recording([1, 2, 3]), "long": recording(list(range(1, 1000)))}
+    text = " ".join(str(compare(targets, "random", 5, 1, jobs=1)).split())
+    assert "the score counts: 2 on short, 5 on long." in text

@@ -44,6 +44,8 @@ def summary(analysis: Analysis, column: int | None = None) -> Table:
     where = scorers[column or 0].target.name
     if column is None and len(scorers) > 1:
         where = f"the mean of {len(scorers)} targets"
+    shown = scorers if column is None else [scorers[column]]
+    cut_offs = one_line(", ".join(f"{s.cut_off} on {s.target.name}" for s in shown))
     return Table(
         f"Fraction of the optimum on {where} ({analysis.settings})",
         ["searcher", *(each.header for each in columns)],
@@ -52,8 +54,9 @@ def summary(analysis: Analysis, column: int | None = None) -> Table:
         "the column before it. In 5%: runs that came within 5% of the optimum, after a median of "
         "so many evaluations. Score: 0 is random search and 1 the optimum at once, over "
         f"evaluations and in simulated time, until random search is {CUT_OFF:.0%} of the way from "
-        f"the median to the optimum. Overhead: the searcher's own milliseconds for each "
-        f"evaluation. Rank: by score. {_BOLD}",
+        f"the median to the optimum; below 0 is worse than random search. Cut-off, the last "
+        f"evaluation that the score counts: {cut_offs}. Overhead: the searcher's own milliseconds "
+        f"for each evaluation. Rank: by score. {_BOLD}",
         bold={
             (row, number)
             for number, each in enumerate(columns, 1)
