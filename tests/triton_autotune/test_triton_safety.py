@@ -278,3 +278,18 @@ def test_measurements_and_failures_agree_on_an_outlier_also_when_it_is_stored():
         assert [m.config["ERROR"] for m in result.ranking] == [0, 0]
         assert kernel.configs_timings[kernel.configs[0]][0] == np.inf
     assert script.measured == []
+
+
+def test_a_list_of_one_is_checked_against_a_reference_once_for_each_key():
+    calls = []
+
+    def twice(x):
+        calls.append(len(x))
+        return 2 * x
+
+    with pytest.raises(TuningError, match="1 wrong_result"):
+        doubled(autotune(with_errors(1), ["n"], reference=twice)(double))
+    kernel = autotune(with_errors(0), ["n"], reference=twice)(double)
+    for n in 16, 32, 16:
+        doubled(kernel, n)
+    assert calls == [N, 16, 32]

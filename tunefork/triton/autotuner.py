@@ -27,7 +27,7 @@ _NOT_GIVEN: Any = object()
 
 def _run(self: Any, *args: Any, **kwargs: Any) -> Any:
     """`Autotuner.run`. Its keys are Triton's, since libraries read and fill `cache` themselves."""
-    if getattr(self, "_space_configs", None) or len(self.configs) > 1:
+    if getattr(self, "_tunefork_always_tunes", False) or len(self.configs) > 1:
         names = self.arg_names
         named = dict(zip(names, args))  # noqa: B905 (the keyword costs time at every launch)
         named.update([pair for pair in kwargs.items() if pair[0] in names])
@@ -61,6 +61,8 @@ class TuneforkAutotuner(Autotuner):  # type: ignore[misc]
     def __init__(self, fn: Any, configs: Any, key: Any, options: Options, **arguments: Any) -> None:
         self._tunefork_options = options
         self._space_configs = None if options.space is None else Configs(options.space)
+        self._tunefork_always_tunes = options.space is not None or options.reference is not None
+        """Even with one configuration, as a space has at first, and as a reference must check."""
         self._tunefork_unsafe: set[Any] = set()
         self.results: dict[tuple[Any, ...], Result] = {}
         """The `Result` for each key of `cache`."""
