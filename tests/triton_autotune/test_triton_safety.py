@@ -23,8 +23,8 @@ from triton_cases import (
     values,
 )
 
-from tunefork import Space, TuningError
-from tunefork.triton import snapshot
+from tunefork import Space, TuningError, tune
+from tunefork.triton import snapshot, workload
 from tunefork.triton.tolerance import TensorTolerance
 
 both_modes = pytest.mark.parametrize("isolate", [False, True], ids=["in process", "isolated"])
@@ -293,3 +293,18 @@ def test_a_list_of_one_is_checked_against_a_reference_once_for_each_key():
     for n in 16, 32, 16:
         doubled(kernel, n)
     assert calls == [N, 16, 32]
+
+
+@pytest.mark.parametrize("by_workload", [False, True])
+def test_a_stored_winner_whose_outputs_were_not_checked_warns_again(by_workload):
+    def warnings_and_trials(tune_workload):
+        script = Script(lambda a: 1 + a["ERROR"])
+        kernel = autotune(with_errors(0, 1), ["n"], **script.hooks())(double)
+        sizes = workload(kernel, lambda n: doubled(kernel, n), [{"n": N}])
+        with pytest.warns(UserWarning, match="values of y depend on the configuration") as caught:
+            tune(sizes, progress=False) if tune_workload else doubled(kernel)
+        return [str(w.message) for w in caught if w.category is UserWarning], len(script.measured)
+
+    (first, trials), second = warnings_and_trials(by_workload), warnings_and_trials(False)
+    assert (len(first), trials) == (1, 2)
+    assert second == (first, 0)

@@ -39,6 +39,15 @@ _SEARCH_VOTERS = 16
 """A search votes early: its later proposals favour fast configurations, right or wrong."""
 _DISPATCH_VOTERS = 3
 
+_UNCHECKED = "depend on the configuration, so they are not checked; give reference= to check them"
+"""Stored results are searched for this text."""
+
+
+def unchecked_outputs(result: Result) -> str:
+    """The run's `disagreement`, if that left outputs of the winner unchecked."""
+    note = next((note for note in result.notes if _UNCHECKED in note), "")
+    return note[:1].lower() + note[1:].removesuffix(".")
+
 
 @dataclass(eq=False)
 class _Candidate(Candidate):
@@ -322,10 +331,7 @@ class TritonBackend(Backend):
         if self.disagreement or not (verdict.varying or verdict.outliers):
             return
         if verdict.varying:
-            self.disagreement = (
-                f"the values of {', '.join(verdict.varying)} depend on the configuration, so they "
-                "are not checked; give reference= to check them"
-            )
+            self.disagreement = f"the values of {', '.join(verdict.varying)} {_UNCHECKED}"
         else:
             first = next(self._outliers[index] for index in verdict.outliers)
             self.disagreement = (

@@ -13,7 +13,7 @@ from tunefork.searchers.bayes import Bayes
 from tunefork.session import Request, Session
 from tunefork.strategy import Strategy
 from tunefork.triton import timers
-from tunefork.triton.backend import SETTINGS, TritonBackend
+from tunefork.triton.backend import SETTINGS, TritonBackend, unchecked_outputs
 from tunefork.triton.call import LaunchPlanner
 from tunefork.triton.key import Key, configs_for, results_of, with_final_statuses
 from tunefork.triton.options import Options, options_of
@@ -81,6 +81,8 @@ class _KeyTuner:
                 return config
             with self._store.locked():
                 result = (recalled := self._store.recall(described)) or self._tune()
+        if recalled:
+            self._key.warn_once(unchecked_outputs(recalled))
         return self._key.report(result, time.perf_counter() - started, recalled is not None)
 
     def _dispatch(self, installed: bool | None) -> Any:
