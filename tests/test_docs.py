@@ -163,10 +163,10 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    searcher, script = fenced(PAGES[TUTORIAL], "python")
+    searcher, *scripts = fenced(PAGES[TUTORIAL], "python")
     first, second = command_lines(PAGES[TUTORIAL])
     Path("my_search.py").write_text(searcher)
-    Path("script.py").write_text(script)
+    Path("script.py").write_text("\n".join(scripts))
 
     for words in [*first, "--repeats", "2"], second:
         with pytest.raises(SystemExit, match=r"^0$"):

@@ -316,3 +316,9 @@ def test_the_printed_table_gives_the_cut_off_of_each_target():
     targets = {"short": recording([1, 2, 3]), "long": recording(list(range(1, 1000)))}
     text = " ".join(str(compare(targets, "random", 5, 1, jobs=1)).split())
     assert "the score counts: 2 on short, 5 on long." in text
+
+
+def test_the_note_on_stopping_early_names_the_targets():
+    targets = {"small": recording([2, 1]), "large": recording([8, 4, 2, 1])}
+    comparison = compare(targets, asking(lambda call: [call % 2]), 4, 2, jobs=1)
+    assert "in 2 of 4 runs (2 on large), after" in str(comparison)

@@ -24,8 +24,14 @@ def all_notes(analysis: Analysis) -> Iterator[str]:
     for searcher, searcher_runs in analysis.data.searchers.items():
         runs = [run for repeats in searcher_runs.runs.values() for run in repeats]
         if short := [len(run.indices) for run in runs if run.stopped_early]:
+            where = ", ".join(
+                f"{count} on {name}"
+                for name, repeats in searcher_runs.runs.items()
+                if (count := sum(run.stopped_early for run in repeats))
+            )
             yield (
-                f"{searcher} had nothing new to propose in {len(short)} of {len(runs)} runs, "
+                f"{searcher} had nothing new to propose in {len(short)} of {len(runs)} runs "
+                f"({where}), "
                 f"after a median of {np.median(short):g} evaluations; each keeps its best."
             )
         if noted := [run.notes[0] for run in runs if run.notes]:
