@@ -142,12 +142,15 @@ def likely_cause(measurements: Sequence[Measurement]) -> str | None:
         TYPE_CLASH: "an argument's dtype is not the type that the kernel declares; convert it "
         "with astype or, to have its bytes read as that type, pass a view",
         INPUT_CHANGED: "an array that the kernel writes must be wrapped in Output or InOut",
-        UNWRITTEN: "the indexing may be wrong or the global size too small; an Output that the "
-        "kernel reads, or writes only in part, should be an InOut",
+        # Memory beyond a guard region may hold the poison value, which arithmetic preserves.
+        UNWRITTEN: "the indexing may be wrong, the global size too small, or an input too short "
+        "and read out of bounds; an Output that the kernel reads, or writes only in part, should "
+        "be an InOut",
         "is nan instead": "an Output starts as NaN, so one that the kernel reads should be an "
         "InOut; or the reference is at fault",
-        MISMATCH: "the reference or the expected values may be at fault, or the tolerance "
-        "(rtol, atol) too tight; and an Output that the kernel adds to should be an InOut",
+        MISMATCH: "the reference or the expected values may be at fault, the tolerance "
+        "(rtol, atol) too tight, or an input too short and read out of bounds; and an Output that "
+        "the kernel adds to should be an InOut",
     }
     for symptom, cause in advice.items():
         if ran and all(symptom in message for message in ran):

@@ -44,6 +44,9 @@ def test_tolerances_and_checks_of_the_users_own():
     [
         ("y[i] = 2 * x[i];", Output(X, expected=3 * X), "off by .*reference .* may be at fault"),
         ("y[i] += x[i];", Output(X, expected=2 * X), "should be an InOut"),
+        ("y[i] = 2 * x[i + 8];", Output(X, expected=2 * X), "differ .*read out of bounds"),
+        # What a read beyond the guard region may find.
+        ("y[i] = as_float(~0);", Output(X, expected=2 * X), "never written.*read out of bounds"),
         ("y[i] = 2 * x[i];", np.zeros_like(X), "must be wrapped in Output or InOut"),
     ],
 )
