@@ -141,6 +141,9 @@ def test_it_prints_as_triton_does(monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "Triton autotuning for function double" in printed
     assert f"best config selected: {kernel.best_config};" in printed
+    doubled(stored := autotune(blocks(32, 64), [])(double))
+    assert capsys.readouterr().out == ""
+    assert statuses(stored) == ["ok", "ok"]
 
 
 def test_threads_that_meet_a_new_key_tune_it_once():
@@ -312,3 +315,34 @@ def test_torch_compile_never_chooses_a_wrong_configuration(hook):
     compiled = torch.compile(twice, fullgraph=hook is None, dynamic=False)
     for n in N, 2 * N:
         assert torch.equal(compiled(values(n)), 2 * values(n))
+
+
+def test_a_limit_that_depends_on_an_argument_is_refused_with_what_to_use():
+    with pytest.raises(TuningError, match=r"'n'.*triton\.heuristics.*prune_configs_by"):
+        Space({"BLOCK": [16]}, ["BLOCK >= n"])
+    with pytest.raises(TuningError, match=r"did you mean 'BLOCK'\?\); known: BLOCK$"):
+        Space({"BLOCK": [16]}, ["BLOK >= 16"])
+    with pytest.raises(TuningError, match=r"triton\.heuristics, or prune a list"):
+        autotune(space=Space({"BLOCK": [16]}), key=[], prune_configs_by={"top_k": 1})
+
+
+@pytest.mark.parametrize("way", ["heuristic", "pruned list"])
+def test_a_search_can_keep_the_block_as_large_as_an_argument(way):
+    def large_enough(configs, args, **_):
+        return [config for config in configs if config.kwargs["BLOCK"] >= args["n"]]
+
+    whole = triton.heuristics({"BLOCK": lambda args: triton.next_power_of_2(args["n"])})(double)
+    for expected in 4, 0:  # and then the winners are stored
+        script = Script(lambda a: a.get("BLOCK", 1))
+        settings = {"key": ["n"], "budget": 2, "isolate": False, **script.hooks()}
+        if way == "heuristic":
+            kernel = autotune(space=Space({"num_warps": [1, 2, 4]}), **settings)(whole)
+        else:
+            prune = {"early_config_prune": large_enough}
+            kernel = autotune(blocks(16, 32, 64, 128, 256), prune_configs_by=prune, **settings)(
+                double
+            )
+        for n in 20, 50:
+            kernel[(1,)](x := values(n), y := torch.zeros_like(x), n)
+            assert torch.equal(y, 2 * x)
+        assert len(script.measured) == expected

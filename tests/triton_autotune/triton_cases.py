@@ -89,7 +89,7 @@ class Script:
 
     def do_bench(self, launch, quantiles):
         launch()
-        self.measured.append(self.arguments["BLOCK"])
+        self.measured.append(self.arguments.get("BLOCK"))
         return [self.cost(self.arguments)] * len(quantiles)
 
 

@@ -159,7 +159,11 @@ def autotune(
     if (configs is _NOT_GIVEN and space is None) or (listed and space is not None):
         raise InputError("autotune takes either configs or space")
     if space is not None and prune_configs_by:
-        raise InputError("prune_configs_by is for a list; give a space constraints instead")
+        raise InputError(
+            "prune_configs_by is for a list; give a space constraints instead. For a limit that "
+            "depends on an argument, derive the value with triton.heuristics, or prune a list of "
+            "configs and give a budget"
+        )
     options = Options(
         space=space,
         searcher=searcher,

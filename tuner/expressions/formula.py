@@ -21,6 +21,11 @@ Dependent = Value | np.generic | Callable[..., Any]
 
 _parse = lru_cache(maxsize=1024)(Expression)
 
+_NO_ARGUMENTS = (
+    ". A constraint cannot use a kernel's arguments: write the value into it or, with Triton, use "
+    "triton.heuristics, or configs with prune_configs_by"
+)
+
 
 class Formula:
     """`definition`, checked against the `known` names and ready to evaluate.
@@ -51,7 +56,8 @@ class Formula:
             self._uses = []
         for name in self._uses:
             if name not in known:
-                raise InputError(f"{self.label}: {unknown('parameter', name, known)}")
+                hint = _NO_ARGUMENTS if role == "constraint" and not closest(name, known) else ""
+                raise InputError(f"{self.label}: {unknown('parameter', name, known)}{hint}")
         self._derived = {name: derived[name] for name in self._uses if name in derived}
         dependencies = [derived[name].names if name in derived else [name] for name in self._uses]
         self.names: list[str] = list(dict.fromkeys(chain.from_iterable(dependencies)))
