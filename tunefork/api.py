@@ -168,14 +168,14 @@ def tune(
 ) -> Result | Results:
     """Search for the best configuration of a problem, a recording or a function, or of several.
 
-    Ctrl-C ends the run and returns what was measured so far.
+    Ctrl-C ends the run and returns what was measured so far, with `stop_reason == "interrupted"`.
 
     Args:
         target: A `Problem`, a `Function`, or a `Result` to replay. It may also be a list or dict of
             those, or a `Workload`, whose sizes are searched together.
         searcher: The search algorithm, as a `Searcher` or a name such as `"pso"` or
             `"pso:swarm_size=16+mlp"`. The default is `"bayes"`, or `"full"` if the budget covers
-            the whole space.
+            the whole space and `seconds` is not given.
         budget: The number of distinct configurations to try for each target, including those that
             fail. It is 200 if no other limit is given. For a workload, this and the next two limits
             cover all its sizes together.
@@ -210,7 +210,8 @@ def tune(
             `model` and neither searcher nor budget, only the model's predictions are measured.
         callback: A function that is called with each new measurement. It stops the search by
             returning a true value.
-        progress: Whether to show a progress bar on standard error.
+        progress: Whether to show a progress bar on standard error. It appears only in a terminal or
+            a notebook; elsewhere, print from `callback`.
         store: Whether to keep each problem's winner in the parameter database, and remove stored
             configurations that now fail.
 
