@@ -322,3 +322,9 @@ def test_the_note_on_stopping_early_names_the_targets():
     targets = {"small": recording([2, 1]), "large": recording([8, 4, 2, 1])}
     comparison = compare(targets, asking(lambda call: [call % 2]), 4, 2, jobs=1)
     assert "in 2 of 4 runs (2 on large), after" in str(comparison)
+
+
+@pytest.mark.parametrize("answer", [None, 3])
+def test_an_ask_that_returns_no_sequence_is_told_what_to_return(answer):
+    with pytest.raises(SearcherError, match=f"Mine.ask must return .* indices, not {answer}"):
+        compare(BOWL, asking(lambda call: answer), jobs=1)

@@ -96,7 +96,14 @@ class AskTell:
     def _checked_ask(self, count: int) -> list[int]:
         name = type(self.searcher).__name__
         with errors_of(self.searcher):
-            asked = list(self.searcher.ask(count))
+            given = self.searcher.ask(count)
+            try:
+                iterator = iter(given)
+            except TypeError:
+                raise SearcherError(
+                    f"{name}.ask must return a sequence of integer indices, not {given!r:.60}"
+                ) from None
+            asked = list(iterator)
         try:
             proposals = list(map(operator.index, asked))
         except TypeError as error:
