@@ -146,6 +146,8 @@ def test_the_command_studies_models(tmp_path, capsys):
         ("--model mlp -s pso", "--searcher is for searchers"),
         ("--parameters x", "--parameters needs the files"),
         (". --parameters x", "--parameters needs the files"),
+        ("-s pso:swarm_size=3,5", "'pso:swarm_size=3|5'"),
+        ("-s pso:swarm_size=3,randm", "unknown searcher 'randm'"),
         ("--top 5", "needs --model"),
         ("--at soon", "--at takes numbers"),
         ("-o file/report", "cannot write to file/report"),
@@ -171,10 +173,10 @@ def test_a_mistake_found_after_the_runs_loses_none_of_them(tmp_path, capsys):
 @pytest.mark.usefixtures("no_drawing")
 def test_labels_and_settings_in_a_list_with_commas(tmp_path, capsys):
     bowl().save(file := tmp_path / "bowl.json")
-    listed = "random,Mine=pso,B=full, pso:swarm_size=4, global_influence=0.4,"
+    listed = "random,Mine=pso,B=full, pso:swarm_size=4, global_influence=0.4,annealing,"
     options = "--budget", 2, "--repeats", 1, "--jobs", 1, "-o", tmp_path / "out", "--json"
     _, out, _ = command(capsys, file, "-s", listed, *options)
-    labels = ["random", "Mine", "B", "pso:global_influence=0.4,swarm_size=4"]
+    labels = ["random", "Mine", "B", "pso:global_influence=0.4,swarm_size=4", "annealing"]
     assert list(json.loads(out)["searchers"]) == labels
 
 

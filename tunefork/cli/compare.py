@@ -271,10 +271,27 @@ def _sources(targets: Sequence[str] | None, parameters: str | None) -> "Sources 
 
 
 def _entries(texts: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for part in (part.strip() for text in texts for part in _LISTED.findall(text)):
-        label, spec = found.groups() if (found := _LABELLED.fullmatch(part)) else ("", part)
-        if spec:
-            yield label.strip(), spec
+    for text in texts:
+        previous = ""
+        for part in map(str.strip, _LISTED.findall(text)):
+            label, spec = found.groups() if (found := _LABELLED.fullmatch(part)) else ("", part)
+            if "=" in previous and re.fullmatch(r"[\w.-]+", part):
+                _refuse_second_value(previous, part)
+            if previous := spec:
+                yield label.strip(), spec
+
+
+def _refuse_second_value(previous: str, word: str) -> None:
+    """In `pso:swarm_size=8,16`, the 16 is probably meant as a value and not as a searcher."""
+    from tunefork.searchers.registry import SEARCHERS
+
+    try:
+        SEARCHERS.parse(word)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nTo try several values of a setting, separate them with |, "
+            f"as in '{previous}|{word}'"
+        ) from error
 
 
 def _only_results_on_stdout() -> AbstractContextManager[object]:
