@@ -61,7 +61,11 @@ GIVEN = {
         tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')
         from tunefork.comparison import report
         report.FIGURES = {}  # slow to draw, and tested elsewhere""",
-    "publish-a-comparison": "tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')",
+    "publish-a-comparison": """
+        tunefork.tune(bowl(4)).save('path/to/recordings/bowl.json')
+        from tunefork.comparison import report
+        report.FIGURES = {}  # slow to draw, and tested elsewhere
+        tunefork.compare('path/to/recordings', 'random', repeats=2).save('comparison')""",
     "file-formats": "result = tunefork.tune(bowl())",
 }
 

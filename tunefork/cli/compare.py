@@ -92,7 +92,10 @@ def compare(
         bool, option("Runs", "Count the searcher's own time as simulated time.")
     ] = True,
     noise: Annotated[
-        float, option("Runs", "The noise added to the costs that searchers receive; 0.02 is 2%.")
+        float,
+        option(
+            "Runs", "Multiply the costs that searchers receive by a log-normal factor; 0.02 is 2%."
+        ),
     ] = 0.0,
     jobs: Annotated[
         str | None,
