@@ -189,6 +189,15 @@ def test_the_commands_show_results_and_winners(tmp_path):
         tunefork.retrieve_parameters("double")
 
 
+def test_winners_of_one_key_are_listed_with_their_dates():
+    measured_by(blocks(16, 32))
+    assert "stored" not in command("params", "list")
+    measured_by(blocks(16, 32, 64))
+    printed, entries = command("params", "list"), storage.entries()
+    assert len(entries) == 2
+    assert all(f"{entry.stored_at.astimezone():%H:%M:%S}" in printed for entry in entries)
+
+
 def test_a_damaged_database_or_journal_costs_only_the_time_to_tune():
     measured_by(blocks(16, 32))
     for path in storage.location().parent.rglob("*"):

@@ -76,21 +76,22 @@ def list_entries(
     location = json_file.SHIPPED if shipped else storage.location()
     messages.print(f"{_count_entries(len(entries))} in {location}", soft_wrap=True)
     for device_and_driver in dict.fromkeys((entry.device, entry.driver) for entry in entries):
+        listed = [entry for entry in entries if (entry.device, entry.driver) == device_and_driver]
+        labels = [
+            (
+                entry.kernel + " (older source)" * (entry in outdated),
+                entry.precision,
+                "any" if entry.is_override else describe_config(entry.size),
+            )
+            for entry in listed
+        ]
+        dated = len(set(labels)) < len(labels)  # only then, since the table is wide already
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-        for title in "kernel", "precision", "size", "ms", "parameters":
+        for title in "kernel", "precision", "size", "ms", "parameters", *["stored"] * dated:
             table.add_column(title, overflow="fold", no_wrap=title in ("kernel", "precision"))
-        for entry in entries:
-            if (entry.device, entry.driver) == device_and_driver:
-                name = entry.kernel + " (older source)" * (entry in outdated)
-                size = "any" if entry.is_override else describe_config(entry.size)
-                row = (
-                    name,
-                    entry.precision,
-                    size,
-                    _format_time(entry),
-                    describe_config(entry.parameters),
-                )
-                table.add_row(*row)
+        for entry, label in zip(listed, labels, strict=True):
+            date = [f"{entry.stored_at.astimezone():%Y-%m-%d %H:%M:%S}"] * dated
+            table.add_row(*label, _format_time(entry), describe_config(entry.parameters), *date)
         name, driver = device_and_driver
         results.print(f"\n{name}, {f'driver {driver}' if driver else 'overrides'}", style="bold")
         results.print(table)
