@@ -364,7 +364,7 @@ class Session:
     def _explain_failures(self) -> None:
         result = self.result
         if not (result.ranking or result.out_of_bounds) and (
-            advice := likely_cause(result.measurements)
+            advice := likely_cause(result.measurements, self._backend.likely_causes)
         ):
             self._update(notes=[*result.notes, advice])
         for measurement in result.outcomes() if result.baseline is not None else ():

@@ -217,6 +217,8 @@ def test_if_nothing_works_the_error_says_why_and_a_library_gets_tritons_own():
         ({"key": []}, "either configs or space"),
         ({"configs": blocks(16), "space": Space({"BLOCK": [16]}), "key": []}, "either"),
         ({"configs": blocks(16)}, "key must list"),
+        ({"configs": Space({"BLOCK": [16, 32]}), "key": []}, "Space as space="),
+        ({"configs": [{"BLOCK": 16}], "key": []}, "must be a triton.Config, not {'BLOCK'"),
         ({"space": {"BLOCK": [16]}, "key": []}, "must be a tunefork.Space"),
         ({"space": Space({"BLOK": [16]}), "key": []}, "did you mean 'BLOCK'"),
         ({"space": Space({"BLOCK": [16]}), "key": [], "searcher": "bays"}, "bayes"),

@@ -112,7 +112,10 @@ def test_a_reference_rejects_even_a_wrong_majority(reference):
         (lambda m, x: x, "unknown argument 'm'"),
         (lambda x: (x, x), "not tuple"),
         (lambda x: None, "changed no tensor"),
-        (lambda x: 3 * x, "no configuration is ok"),
+        (lambda x: 3 * x, r"(?s)no configuration is ok.*reference may be at fault.*tight\.$"),
+        (lambda out, source: 3 * source, "(?s)is ok.*by position: x as out, y as source"),
+        (lambda source: 1 / 0, "(?s)raised ZeroDivisionError.*by position: x as source"),
+        (lambda source: source[:3], "(?s)does not fit.*by position: x as source"),
     ],
 )
 def test_an_unusable_reference_is_named_and_leaves_the_tensors_alone(reference, message):

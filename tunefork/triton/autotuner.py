@@ -158,6 +158,11 @@ def autotune(
     listed = None if configs is _NOT_GIVEN else configs
     if (configs is _NOT_GIVEN and space is None) or (listed and space is not None):
         raise InputError("autotune takes either configs or space")
+    if isinstance(listed, Space | Mapping):
+        raise InputError("configs must be a list of triton.Config; pass a tunefork.Space as space=")
+    for config in listed if isinstance(listed, Sequence) else ():
+        if not hasattr(config, "all_kwargs"):
+            raise InputError(f"each of configs must be a triton.Config, not {config!r:.60}")
     if space is not None and prune_configs_by:
         raise InputError(
             "prune_configs_by is for a list; give a space constraints instead. For a limit that "

@@ -15,7 +15,7 @@ from tunefork.triton.configs import Configs
 from tunefork.triton.executor import Checks, TritonExecutor
 from tunefork.triton.isolation import IsolatedExecutor
 from tunefork.triton.options import Options
-from tunefork.triton.reference import expected_outputs
+from tunefork.triton.reference import expected_outputs, positional_binding
 from tunefork.triton.tolerance import TensorTolerance
 from tunefork.triton.workers import Workers, compiler_count
 from tunefork.tuner.backends.backend import Backend, errors_at
@@ -24,6 +24,7 @@ from tunefork.tuner.errors import TuningError
 from tunefork.tuner.expressions.formula import describe_config
 from tunefork.tuner.measure import timing
 from tunefork.tuner.measure.pipeline import Candidate
+from tunefork.tuner.problem.verification import MISMATCH
 from tunefork.tuner.results.measurement import Measurement, Status
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.workers.process import Failure
@@ -82,6 +83,8 @@ class TritonBackend(Backend):
         self.name, self.device, self.space = described.name, described.device, described.space
         self.concurrency = compiler_count()
         self.notes: list[str] = []
+        cause = "the reference may be at fault, or the tolerance (rtol, atol) too tight"
+        self.likely_causes = {MISMATCH: cause}
         self.disagreement = ""
         """For a warning, if the candidates' outputs differ."""
         self._described, self._conditions, self._planner = described, conditions, planner
@@ -219,6 +222,9 @@ class TritonBackend(Backend):
         planner, options, expected = self._planner(), self._options, None
         if options.reference:
             expected = expected_outputs(options.reference, planner.call, planner.snapshot)
+            binding = positional_binding(options.reference, planner.call)
+            if binding and binding not in self.notes:
+                self.notes.append(binding)
         return Checks(TensorTolerance(options.rtol, options.atol), expected)
 
     def _launch(self, index: int) -> Launch:

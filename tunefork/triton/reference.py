@@ -22,7 +22,7 @@ def expected_outputs(
 ) -> dict[str, Any]:
     """Call the reference, and undo whatever it changed. The values are flat copies."""
     tensors = call.tensors()
-    args, kwargs = _arguments_for(reference, call)
+    args, kwargs, binding = _arguments_for(reference, call)
     try:
         with torch.no_grad():
             try:
@@ -34,11 +34,20 @@ def expected_outputs(
                 returned = {n: t for n, t in tensors.items() if _was_written(t, snapshot)}
             named = returned if isinstance(returned, Mapping) else {UNNAMED: returned}
             expected = {name: _flat_copy(name, value, tensors) for name, value in named.items()}
+        if not expected:
+            raise InputError("the reference returned nothing, and changed no tensor")
+    except InputError as error:
+        if not binding:
+            raise
+        raise InputError(f"{error}\n{binding}") from error.__cause__
     finally:
         snapshot.reset()
-    if not expected:
-        raise InputError("the reference returned nothing, and changed no tensor")
     return expected
+
+
+def positional_binding(reference: Callable[..., Any], call: Call) -> str:
+    """A note on which argument each parameter receives, if their names are not the kernel's."""
+    return _arguments_for(reference, call)[2]
 
 
 class ReferenceCheck:
@@ -102,8 +111,13 @@ class ReferenceCheck:
         return f"no tensor of {size:,} values was written"
 
 
-def _arguments_for(reference: Callable[..., Any], call: Call) -> tuple[list[Any], dict[str, Any]]:
-    """The kernel's arguments that the reference names; failing that, by position or as a dict."""
+def _arguments_for(
+    reference: Callable[..., Any], call: Call
+) -> tuple[list[Any], dict[str, Any], str]:
+    """The kernel's arguments that the reference names; failing that, by position or as a dict.
+
+    The last item is the `positional_binding`.
+    """
     try:
         parameters = inspect.signature(reference).parameters.values()
     except ValueError:
@@ -115,18 +129,23 @@ def _arguments_for(reference: Callable[..., Any], call: Call) -> tuple[list[Any]
     plain = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     missing = [p.name for p in plain if p.name not in named and p.default is p.empty]
     if inspect.Parameter.VAR_POSITIONAL in kinds:
-        return list(call.args), {name: named[name] for name in call.kwargs if name in named}
+        return list(call.args), {name: named[name] for name in call.kwargs if name in named}, ""
     if missing and len(parameters) == 1 and missing[0].endswith(("args", "arguments")):
-        return [named], {}
+        return [named], {}, ""
     if missing:
         required = [p.name for p in plain if p.default is p.empty]
         pairs = list(zip(required, takewhile(named.__contains__, call.arg_names), strict=False))
         if len(pairs) < len(required) or any(own in named and own != name for own, name in pairs):
             raise InputError(f"the reference takes an {unknown('argument', missing[0], named)}")
-        return [named[name] for _, name in pairs], {}
+        received = ", ".join(f"{name} as {own}" for own, name in pairs)
+        binding = (
+            "The reference's parameter names are not the kernel's, so it received the arguments "
+            f"by position: {received}."
+        )
+        return [named[name] for _, name in pairs], {}, binding
     if inspect.Parameter.VAR_KEYWORD in kinds:
-        return [], named
-    return [], {p.name: named[p.name] for p in plain if p.name in named}
+        return [], named, ""
+    return [], {p.name: named[p.name] for p in plain if p.name in named}, ""
 
 
 def _flat_copy(name: str, value: Any, tensors: Mapping[str, Any]) -> Any:

@@ -23,6 +23,7 @@ class ReopeningBackend(Backend):
         self.name, self.device, self.space = first.name, first.device, first.space
         self.concurrency, self.device_count = first.concurrency, first.device_count
         self.can_rescore, self.metric_names = first.can_rescore, first.metric_names
+        self.likely_causes = first.likely_causes
         self._first_conditions = dict(first.conditions)
         self._earlier_notes: list[str] = []
         self._plans: tuple[set[ConfigKey], str | None] | None = None

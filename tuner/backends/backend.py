@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tunefork.tuner.errors import DeviceError, TuningError
+from tunefork.tuner.problem.verification import LIKELY_CAUSES
 from tunefork.tuner.results.measurement import Measurement
 from tunefork.tuner.results.result import Result
 from tunefork.tuner.space.space import Space
@@ -31,6 +32,8 @@ class Backend(ABC):
     """Time that the measurements represent but did not take, as on a recording."""
     notes: Sequence[str] = ()
     """What happened during the run that the user should know, such as the loss of a device."""
+    likely_causes: Mapping[str, str] = LIKELY_CAUSES
+    """Advice for when every configuration is wrong, by the text that their messages share."""
 
     @abstractmethod
     def describe(self) -> Result:

@@ -1,7 +1,7 @@
 """Deciding whether an output is right, and saying where and by how much it is not."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,22 @@ _TYPICAL_SAMPLE = 1 << 16
 UNWRITTEN = "never written"
 INPUT_CHANGED = "is an input, but the kernel changed it"
 MISMATCH = "differ from the expected"
+
+LIKELY_CAUSES = {
+    TYPE_CLASH: "an argument's dtype is not the type that the kernel declares; convert it "
+    "with astype or, to have its bytes read as that type, pass a view",
+    INPUT_CHANGED: "an array that the kernel writes must be wrapped in Output or InOut",
+    # Memory beyond a guard region may hold the poison value, which arithmetic preserves.
+    UNWRITTEN: "the indexing may be wrong, the global size too small, or an input too short "
+    "and read out of bounds; an Output that the kernel reads, or writes only in part, should "
+    "be an InOut",
+    "is nan instead": "an Output starts as NaN, so one that the kernel reads should be an "
+    "InOut; or the reference is at fault",
+    MISMATCH: "the reference or the expected values may be at fault, the tolerance "
+    "(rtol, atol) too tight, or an input too short and read out of bounds; and an Output that "
+    "the kernel adds to should be an InOut",
+}
+"""For a `Problem`, by the text that the failures' messages share."""
 
 
 @dataclass(frozen=True)
@@ -131,28 +147,14 @@ def changed_input(actual: ChunkReader, original: ChunkReader, like: Array) -> st
     )
 
 
-def likely_cause(measurements: Sequence[Measurement]) -> str | None:
+def likely_cause(measurements: Sequence[Measurement], causes: Mapping[str, str]) -> str | None:
     """Advice for when every configuration that ran was wrong in the same way."""
     ran = [
         m.message
         for m in measurements
         if m.status in (Status.OK, Status.WRONG_RESULT) or TYPE_CLASH in m.message
     ]
-    advice = {
-        TYPE_CLASH: "an argument's dtype is not the type that the kernel declares; convert it "
-        "with astype or, to have its bytes read as that type, pass a view",
-        INPUT_CHANGED: "an array that the kernel writes must be wrapped in Output or InOut",
-        # Memory beyond a guard region may hold the poison value, which arithmetic preserves.
-        UNWRITTEN: "the indexing may be wrong, the global size too small, or an input too short "
-        "and read out of bounds; an Output that the kernel reads, or writes only in part, should "
-        "be an InOut",
-        "is nan instead": "an Output starts as NaN, so one that the kernel reads should be an "
-        "InOut; or the reference is at fault",
-        MISMATCH: "the reference or the expected values may be at fault, the tolerance "
-        "(rtol, atol) too tight, or an input too short and read out of bounds; and an Output that "
-        "the kernel adds to should be an InOut",
-    }
-    for symptom, cause in advice.items():
+    for symptom, cause in causes.items():
         if ran and all(symptom in message for message in ran):
             return f"Every configuration that ran is wrong in the same way: {cause}."
     return None
