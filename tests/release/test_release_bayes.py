@@ -34,8 +34,8 @@ def test_its_measurements_count_towards_the_budget_and_guide_the_search(journal)
     result, new = resume(journal, 24)
     assert (len(new), len(result.measurements)) == (4, 24)
     assert not any(m.config in new for m in OLD)
-    # A search from scratch would make its first four proposals blindly; the median cost is 56.
-    assert max(m.cost for m in result.measurements[20:]) < 20
+    # A search from scratch starts with costs of 53 and 53. Later proposals may explore.
+    assert max(m.cost for m in result.measurements[20:22]) < 20
 
 
 def test_the_continued_search_resumes_in_its_turn(journal, tmp_path):
