@@ -232,6 +232,11 @@ def test_bad_settings_are_refused_at_once(arguments, message):
         autotune(**arguments)(double)
 
 
+def test_a_function_without_jit_is_refused():
+    with pytest.raises(TuningError, match=r"put @triton\.jit below"):
+        autotune(blocks(16), [])(lambda x: x)
+
+
 @pytest.mark.parametrize("configs", [None, []])
 def test_no_configurations_mean_tritons_default(configs):
     kernel = autotune(configs=configs, key=["n"])(double)

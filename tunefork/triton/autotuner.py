@@ -59,6 +59,8 @@ class TuneforkAutotuner(Autotuner):  # type: ignore[misc]
     run = _run
 
     def __init__(self, fn: Any, configs: Any, key: Any, options: Options, **arguments: Any) -> None:
+        if not hasattr(fn, "arg_names"):
+            raise InputError("autotune needs a Triton kernel; put @triton.jit below it")
         self._tunefork_options = options
         self._space_configs = None if options.space is None else Configs(options.space)
         self._tunefork_always_tunes = options.space is not None or options.reference is not None
