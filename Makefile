@@ -14,7 +14,7 @@ pytest: setup .venv/has-tools
 	$(BIN)/pytest -n auto --maxprocesses 8
 
 test-all: test test-wheel
-	$(BIN)/pytest -m sweep --timeout 3600
+	$(BIN)/pytest -m sweep -n auto --maxprocesses 8 --timeout 3600
 
 test-wheel: setup
 	.ci/check-wheel
