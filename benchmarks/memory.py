@@ -65,7 +65,7 @@ def proportional_bytes(process: psutil.Process, folder: str) -> int:
 
 def file_bytes(folder: str) -> int:
     with suppress(OSError):
-        return sum(path.stat().st_size for path in Path(folder).glob("*/*") if path.is_file())
+        return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
     return 0
 
 
