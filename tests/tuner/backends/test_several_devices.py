@@ -283,7 +283,12 @@ def test_store_keeps_a_winner_for_each_kind_of_device(cards, monkeypatch):
     handles = [FlakyDevice(card, card.name, 1e9, random.Random(0)) for card in cards[1:]]
     monkeypatch.setattr(targets, "find_handles", lambda *_: handles)
     stored = []
-    monkeypatch.setattr("tunefork.database.store_winner", lambda *given: stored.append(given))
+
+    def store(*given):
+        stored.append(given)
+        return True, None
+
+    monkeypatch.setattr("tunefork.database.winners.store_or_explain", store)
     problem = doubling()
     tunefork.tune(problem)
     assert not stored
