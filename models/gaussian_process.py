@@ -15,6 +15,7 @@ from tunefork.models.scores import normal_scores
 from tunefork.models.surrogate import Observations, Posterior, expected_improvement
 from tunefork.tuner.errors import require_positive, require_share
 from tunefork.tuner.search.protocols import Costs, Indices
+from tunefork.tuner.space.grid import Codes
 from tunefork.tuner.space.space import Space
 
 _FEWEST_OK = 3
@@ -87,12 +88,13 @@ class GaussianProcess:
         scores = normal_scores(costs[~failed] if separate else costs)
         known = np.concatenate([indices, observations.pending])
         every, count = np.concatenate([known, candidates]), len(known)
-        points, trend = self._points(every), self._trend_features(every)
+        codes = self._codes_of(every)
+        points, trend = self._points(every, codes), self._trend_features(codes)
         kriging = Kriging(points[:count], self.noise, trend[:count])
         if self._prior_scores:
             residuals, prior_mean = self._regress_on_priors(kriging, indices, scores, candidates)
         else:
-            residuals, prior_mean = self._assumed_mean(indices, scores, candidates)
+            residuals, prior_mean = self._assumed_mean(codes[: len(scores)], scores, codes[count:])
         mean, spread = kriging.predict(residuals, points[count:], trend[count:])
         if len(scores) >= _FEWEST_TO_LEARN and scores.any():
             spread *= math.sqrt(kriging.variance(residuals))
@@ -101,22 +103,18 @@ class GaussianProcess:
         known_scores[order[: len(scores)]] = scores
         return Posterior(known_scores, prior_mean + mean, spread)
 
-    def _trend_features(self, indices: Indices) -> Matrix:
+    def _trend_features(self, codes: Codes) -> Matrix:
         """A trend extrapolates, so it reaches an optimum at the ends of the ranges sooner."""
-        codes = self._codes_of(indices)
         doublings = self._magnitudes.doublings(codes)
         parameters = doublings.shape[1]
         extremeness = self._magnitudes.extremeness(codes) - parameters / 2
         features = np.column_stack([_DOUBLING_SCALE * doublings, _EXTREMENESS_SCALE * extremeness])
         return features / max(1, parameters / _FEW_PARAMETERS)
 
-    def _assumed_mean(
-        self, indices: Indices, scores: Costs, candidates: Indices
-    ) -> tuple[Costs, Costs]:
+    def _assumed_mean(self, scored: Codes, scores: Costs, candidates: Codes) -> tuple[Costs, Costs]:
         """The scores' residuals, and the mean at the candidates, if extreme values are worse."""
         known, others = (
-            _EXTREME_SCORE * self._magnitudes.extremeness(self._codes_of(each))
-            for each in (indices[: len(scores)], candidates)
+            _EXTREME_SCORE * self._magnitudes.extremeness(codes) for codes in (scored, candidates)
         )
         return scores - (known - known.mean()), others - known.mean()
 
@@ -140,8 +138,8 @@ class GaussianProcess:
         """The priors' scores of these configurations, with a column for each prior."""
         return np.column_stack([prior(indices) for prior in self._prior_scores])
 
-    def _points(self, indices: Indices) -> Points:
-        points = self._embed(self._codes_of(indices))
+    def _points(self, indices: Indices, codes: Codes) -> Points:
+        points = self._embed(codes)
         if self._prior_scores:
             scale = _PRIOR_SCALE / math.sqrt(len(self._prior_scores))
             points = np.hstack([points, scale * self._prior_matrix(indices)])
