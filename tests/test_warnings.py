@@ -31,13 +31,17 @@ def test_an_ordinary_run_prints_nothing(script):
 def test_a_winner_that_is_not_stored_is_reported_once_and_noted(script):
     done = script("print(quickly(unchecked, store=True).notes[-1])")
     assert done.stdout == "The winner is not stored: its outputs were not checked.\n"
-    assert done.stderr.count("the winner is not stored: its outputs were not checked") == 1
+    assert done.stderr.count("The winner is not stored: its outputs were not checked") == 1
 
 
-def test_the_command_line_says_once_that_the_winner_is_not_stored(script, tmp_path):
-    (file := tmp_path / "twice.py").write_text(PRELUDE + "problem = unchecked")
-    done = script(f"from tunefork.cli import main; main(['tune', {str(file)!r}, '--runs', '1'])")
-    assert (done.stdout + done.stderr).count("not stored") == 1
+def test_a_saved_result_shows_that_its_winner_was_not_stored(script, tmp_path):
+    saved = str(tmp_path / "result.json")
+    done = script(f"""
+from tunefork.cli import main
+quickly(unchecked, store=True).save({saved!r})
+main(["show", {saved!r}])
+""")
+    assert done.stdout.count("The winner is not stored") == 1
 
 
 def test_an_unusable_cache_folder_is_reported_once(script, tmp_path):

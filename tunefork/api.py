@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal, overload
 
@@ -18,7 +17,7 @@ from tunefork.tuner.measure.timing import MeasureSettings, Timing
 from tunefork.tuner.problem.problem import Problem
 from tunefork.tuner.results.journal import Journal
 from tunefork.tuner.results.measurement import Measurement
-from tunefork.tuner.results.result import NOT_STORED, Result, Results
+from tunefork.tuner.results.result import Result, Results
 from tunefork.tuner.runtimes.discovery import select
 from tunefork.tuner.search.budget import Budget
 from tunefork.tuner.search.loop import StopReason
@@ -365,7 +364,7 @@ def _run_session(session: Session, placement: Placement, store: bool) -> None:
 def _store(session: Session, placement: Placement) -> None:
     """Even a run without a winner may show that a stored one fails."""
     if not isinstance(problem := placement.target, Problem):
-        session.note(f"{NOT_STORED}: only that of a kernel timed on a device can be.")
+        session.note("The winner is not stored: only that of a kernel timed on a device can be.")
         return
     from tunefork.database.winners import store_or_explain  # slow to import
 
@@ -374,8 +373,8 @@ def _store(session: Session, placement: Placement) -> None:
     except TuningError as error:
         error.result = session.result
         raise
-    if reason and (result := session.result).ranking:
-        session.result = replace(result, notes=[*result.notes, f"{NOT_STORED}: {reason}."])
+    if reason and session.result.ranking:
+        session.note(f"The winner is not stored: {reason}.")
 
 
 def _require_winner(results: Result | Results, last: Result) -> None:

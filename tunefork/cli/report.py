@@ -17,7 +17,7 @@ from tunefork.tuner.problem.source import define_line
 from tunefork.tuner.results import pareto
 from tunefork.tuner.results.measurement import TIME, Measurement, Status
 from tunefork.tuner.results.model_report import ModelReport
-from tunefork.tuner.results.result import NOT_STORED, Result, config_key, describe_closest, names_in
+from tunefork.tuner.results.result import Result, config_key, describe_closest, names_in
 from tunefork.tuner.space.space import describe_size
 
 _MESSAGE_LINES = 6
@@ -78,8 +78,7 @@ def print_workload(tuned: Sequence[Result]) -> None:
 
 def _print_notes(notes: Sequence[str]) -> None:
     for note in dict.fromkeys(notes):
-        if not note.startswith(NOT_STORED):  # which has just been logged
-            _print_line(f"\n{note}", style="yellow")
+        _print_line(f"\n{note}", style="yellow")
 
 
 def _print_failures(failures: Mapping[Status, Sequence[Measurement]]) -> None:

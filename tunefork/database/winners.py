@@ -52,11 +52,14 @@ def store_winner(problem: Problem, result: Result, device: Device) -> bool:
     Either way, stored winners that failed in this run are evicted. Only a database that cannot be
     written raises an error.
     """
-    return store_or_explain(problem, result, device)[0]
+    kept, reason = store_or_explain(problem, result, device)
+    if reason:
+        logger.warning("%s: the winner is not stored: %s", result.name, reason)
+    return kept
 
 
 def store_or_explain(problem: Problem, result: Result, device: Device) -> tuple[bool, str | None]:
-    """As `store_winner`, but also returns the reason if the winner is unreliable."""
+    """As `store_winner`, but returns the reason why a winner is unreliable, and does not log it."""
     key = winner = reason = None
     try:
         _require_measured_here(problem, result, device)
@@ -65,7 +68,6 @@ def store_or_explain(problem: Problem, result: Result, device: Device) -> tuple[
         winner = _entry_of(key, result, device)
     except InputError as error:
         reason = str(error)
-        logger.warning("%s: the winner is not stored: %s", result.name, reason)
     if key is None:
         return False, reason
     revise = partial(_revise, key, result, device, winner, _failures(key, result))

@@ -31,9 +31,6 @@ if TYPE_CHECKING:
 
     from tunefork.dispatch.api import Dispatch
 
-NOT_STORED = "The winner is not stored"
-"""The start of the note that says why."""
-
 ConfigKey = frozenset[tuple[str, ParameterValue]]
 
 TIE_MARGIN = 0.01
