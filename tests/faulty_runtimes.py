@@ -104,13 +104,14 @@ class SlowAtFirst(TracksParameter):
 
 
 class LuckyAtFirst(TracksParameter):
-    """Takes P ms, but P=1.5 reads 0.5 until another configuration has run."""
+    """Takes P ms, but P=1.5 reads 0.5 until another configuration has run after it."""
 
-    lucky = True
+    seen = luck_ended = False
 
     def reading(self, p):
-        self.lucky &= p == 1.5
-        return 0.5 if self.lucky else p
+        self.seen |= p == 1.5
+        self.luck_ended |= self.seen and p != 1.5
+        return 0.5 if self.seen and not self.luck_ended else p
 
 
 class CountsFlushes(TracksParameter):

@@ -143,7 +143,8 @@ def test_the_python_of_a_page_runs(name, tmp_path, monkeypatch):
     if "triton" in name:
         if not all(map(find_spec, ("torch", "triton"))):
             pytest.skip("needs Triton and PyTorch")
-        monkeypatch.setenv("TRITON_INTERPRET", "1")
+        if not any(device.language == "cuda" for device in tunefork.devices()):
+            monkeypatch.setenv("TRITON_INTERPRET", "1")
     blocks = python_of(PAGES[name])
     if name in GIVEN:
         imports = "import tunefork; from small_problems import bowl"

@@ -76,7 +76,8 @@ def test_bad_input_gets_a_message_and_no_traceback(arguments, message, capsys):
 def test_devices_and_kernels_are_listed():
     listed = json.loads(tunefork_command("devices", "--json").stdout)
     assert [device["name"] for device in listed] == [device.name for device in tunefork.devices()]
-    assert sum(device["default"] for device in listed) == 1
+    defaults = [device["language"] for device in listed if device["default"]]
+    assert sorted(defaults) == sorted({device["language"] for device in listed})
     assert "120,800" in tunefork_command("kernels").stdout
 
 

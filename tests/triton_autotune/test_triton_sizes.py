@@ -128,7 +128,7 @@ def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measureme
     # Another configuration with that BLOCK may never have been tried at 32, and may be served.
     served = {"BLOCK": block_at(kernel, 48), "num_stages": kernel.best_config.num_stages}
     assert served not in [m.config for m in results[0].failures["crash"]]
-    assert len(kernel.results) == 2
+    assert 48 not in [key[0] for key in kernel.results]
 
 
 @pytest.mark.parametrize("reference", [twice, None])

@@ -61,9 +61,11 @@ def test_a_run_is_retimed_journalled_and_stored_without_opencl(tmp_path, monkeyp
 
 
 def test_another_compiler_command_is_another_driver(monkeypatch):
+    monkeypatch.setenv("CC", "cc")
     (plain,) = tunefork.devices("c")
     monkeypatch.setenv("CC", "cc -DWRONG")
-    assert tunefork.devices("c")[0].driver == f"{plain.driver} -DWRONG"
+    driver = tunefork.devices("c")[0].driver
+    assert driver != plain.driver == driver.replace(" -DWRONG", "")
     assert tunefork.run(doubling("\n#ifdef WRONG\ny[0] = 0;\n#endif"), {"P": 0}).status != "ok"
     assert plain not in tunefork.devices()
 

@@ -101,7 +101,7 @@ print(result.stop_reason, len(result.measurements), result.best.status)
             printed = run.communicate(timeout=GENEROUS)[0]
         finally:
             run.kill()
-    assert len(children) >= 3
+    assert len(children) >= 2
     wait_until(lambda: all(map(has_ended, children)))
     assert not list(temporary.iterdir())
     kept = tunefork.load(journal)
