@@ -82,7 +82,8 @@ def mark_conditional_typedefs(source: str) -> tuple[str, dict[str, str]]:
         if conditionals and not braces and (typedef := _ARITHMETIC_TYPEDEF.match(line[indent:])):
             marked[kernel := f"tunefork_typedef_{number}"] = typedef[0]
             text, end = lines[number], indent + typedef.end()
-            lines[number] = f"{text[:end]} __kernel void {kernel}(void) {{}}{text[end:]}"
+            # Without the parameter, NVIDIA's driver fails to build it.
+            lines[number] = f"{text[:end]} __kernel void {kernel}(int unused) {{}}{text[end:]}"
         braces += line.count("{") - line.count("}")
     return "\n".join(lines), marked
 

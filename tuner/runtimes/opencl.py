@@ -107,7 +107,10 @@ class OpenCLRuntime:
         try:
             return cl.Program(self._context, program.source).build(build_options(program))
         except cl.Error as error:
-            raise DriverError(_compiler_messages(str(error))) from None
+            messages = _compiler_messages(str(error))
+            if "NVIDIA" in self._description.platform:
+                messages = _with_users_line_numbers(messages, program.source)
+            raise DriverError(messages) from None
 
     @_driver_errors()
     def bind(self, module: Module, step: Step, arguments: Sequence[Any]) -> Kernel:
@@ -238,6 +241,17 @@ def _compiler_messages(report: str) -> str:
     log = re.search(r"Build on <.*?>:\s*(.*?)\s*\(options: ", report, re.DOTALL)
     text = log[1] if log and log[1] else report
     return re.sub(r"\S*tempfile_\w+\.cl", "<kernel>", text)
+
+
+def _with_users_line_numbers(messages: str, source: str) -> str:
+    """NVIDIA's messages ignore the `#line` that follows the defines."""
+    lines = source.split("\n")
+    added = lines.index("#line 1") + 1 if "#line 1" in lines else 0
+
+    def renumbered(number: re.Match[str]) -> str:
+        return str(int(number[0]) - added) if int(number[0]) > added else number[0]
+
+    return re.sub(r"(?<=<kernel>:)\d+", renumbered, messages)
 
 
 def find_devices() -> list[Device]:
