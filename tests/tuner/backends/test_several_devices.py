@@ -30,9 +30,9 @@ def in_a_process(script, folder):
         import psutil, tunefork
         from small_problems import doubling, quickly
         from tunefork.tuner.backends.device import DeviceBackend
+        from tunefork.tuner.runtimes.device import POCL
 
-        platform = tunefork.devices()[0].platform, tunefork.devices()[0].driver
-        found = [d for d in tunefork.devices() if (d.platform, d.driver) == platform]
+        found = [d for d in tunefork.devices() if d.platform == POCL][:3]  # there may be two PoCLs
         twins = [d.index for d in found if [e.name for e in found].count(d.name) == 2]
         (odd,) = [d.index for d in found if d.index not in twins]
     """
