@@ -146,6 +146,8 @@ def test_the_python_of_a_page_runs(name, tmp_path, monkeypatch):
         if not any(device.language == "cuda" for device in tunefork.devices()):
             monkeypatch.setenv("TRITON_INTERPRET", "1")
     blocks = python_of(PAGES[name])
+    if any("to_pandas" in block for block in blocks):
+        pytest.importorskip("pandas")
     if name in GIVEN:
         imports = "import tunefork; from small_problems import bowl"
         blocks = [imports, dedent(GIVEN[name]), *blocks]

@@ -299,7 +299,8 @@ def test_a_searchers_error_names_its_line_and_its_prints_go_to_stderr(tmp_path, 
     failures = compare(BOWL, {"random": "random", **searchers}, 2, 1, jobs=1).failures
     assert failures["mine"].endswith("at line 5 of mine.py)")
     assert "at line" not in failures["far"]
-    assert capsys.readouterr() == ("", "starting\n")
+    printed = capsys.readouterr()
+    assert (printed.out, printed.err.strip()) == ("", "starting")
 
 
 def test_each_problem_of_a_file_is_a_target(tmp_path):

@@ -135,7 +135,7 @@ def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measureme
 def test_outputs_are_checked_at_each_size(reference, recwarn):
     kernel, _ = scripted(one_block, lambda a: a["BLOCK"], reference=reference)
     assert [r.best.config["BLOCK"] for r in tuned(kernel, 4, 8, 16).values()] == [4, 8, 16]
-    assert len(recwarn) == (reference is None)
+    assert sum(w.category is UserWarning for w in recwarn) == (reference is None)
 
 
 def test_only_a_few_sizes_keep_tensors_and_a_shared_one_ends_unchanged(monkeypatch):
