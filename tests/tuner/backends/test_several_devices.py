@@ -56,7 +56,8 @@ def test_identical_devices_share_a_search_and_another_kind_gets_its_own(tmp_path
             setattr(DeviceBackend, method, spy)
 
         problem = doubling("y[i] = P == 2 ? 0 : 2 * x[i];", range(4))
-        settings = dict(device=[*twins, odd], journal="journal", runs=3)
+        # With an objective, all are re-timed, even if noise has put one far ahead.
+        settings = dict(device=[*twins, odd], journal="journal", runs=3, objective="2 * time_ms")
         results = tunefork.tune(problem, **settings)
         first_calls, calls[:] = list(calls), []
         again = tunefork.tune(problem, **settings)
