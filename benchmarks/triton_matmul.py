@@ -1,17 +1,14 @@
 """The matmul example beside Triton's own autotuner. It needs a GPU.
 
-python -m benchmarks.triton_matmul lists 2 4 16 200    # the time to the first result
-python -m benchmarks.triton_matmul search              # a timed search, against the optimum
-python -m benchmarks.triton_matmul launch              # a tuned launch, compiled and captured too
+python -m benchmarks.triton_matmul lists 2 16    # the time to the first result
+python -m benchmarks.triton_matmul launch        # a tuned launch, compiled and captured too
 """
 
 import json
 import random
-import tempfile
 import time
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,9 +26,13 @@ EXAMPLE = vars(import_module("examples.triton.matmul"))
 KERNEL, matmul = EXAMPLE["matmul_kernel"].fn, EXAMPLE["matmul"]
 SPACE = tunefork.Space(
     {**EXAMPLE["SPACE"].parameters, "num_stages": [2, 3, 4, 5]},
-    ["2 * (BM + BN) * BK * num_stages <= 227 * 1024", "BM * BN <= 256 * 32 * num_warps"],
+    [
+        "2 * (BM + BN) * BK * num_stages <= 227 * 1024",
+        "BM * BN <= 128 * 32 * num_warps",
+        "group == 8",
+    ],
 )
-"""Unlike the example's, it has tiles that spill, which are slow to build."""
+"""Without the tiles that spill, which a list written by hand would not have."""
 KEY = ["M", "N", "K"]
 
 
@@ -41,9 +42,7 @@ def operands(m: int = 512, n: int = 4096) -> list[Any]:
 
 
 def random_list(length: int) -> list[Any]:
-    """Without the tiles that spill, which a list written by hand would not have."""
-    sensible = SPACE.where("BM * BN <= 128 * 32 * num_warps").where("group == 8")
-    return [triton_config(c) for c in random.Random(0).sample(list(sensible), length)]
+    return [triton_config(c) for c in random.Random(0).sample(list(SPACE), length)]
 
 
 def start_triton() -> float:
@@ -85,38 +84,6 @@ def lists(lengths: list[int]) -> None:
                 f"to start Triton; a second key {run['again']:.2f} s; winner {times[tuner]:.4f} ms"
             )
         print(f"list of {length}: {runs['triton']['first'] / runs['tunefork']['first']:.1f}×")
-
-
-@app.command(hidden=True)
-def one_search(seconds: float, seed: int, save: Path | None = None) -> None:
-    """With 0 seconds, the whole space."""
-    limit: Any = {"seconds": seconds} if seconds else {"searcher": "full"}
-    reference = lambda a, b: a @ b  # noqa: E731
-    decorate = tunefork.triton.autotune(
-        space=SPACE, key=KEY, reference=reference, seed=seed, **limit
-    )
-    kernel, (a, b) = decorate(KERNEL), operands()
-    spent = wall_seconds(lambda: matmul(a, b, kernel))
-    (result,) = kernel.results.values()
-    print(summary(result))
-    if save:
-        result.save(save)
-    print(json.dumps({"seconds": spent, "winner": result.best.config}))
-
-
-@app.command()
-def search(seconds: float = 14, seeds: int = 2) -> None:
-    """Each winner is judged by its time in a run over the whole space."""
-    runs = [in_cold_process(MODULE, "one-search", seconds, seed) for seed in range(seeds)]
-    with tempfile.TemporaryDirectory() as folder:
-        in_cold_process(MODULE, "one-search", 0, 0, "--save", path := f"{folder}/all.json")
-        ranking = tunefork.load(path).ranking
-    optimum = min(m.cost for m in ranking[:2])  # the first of a tie may be the slower
-    for seed, run in enumerate(runs):
-        time_ms = next(m.cost for m in ranking if m.config == run["winner"])
-        print(f"seed {seed}: {run['seconds']:.1f} s, {time_ms / optimum - 1:+.1%}", run["winner"])
-    print(f"optimum: {optimum:.4f} ms")
-    print("torch.matmul:", f"{triton.testing.do_bench(partial(torch.matmul, *operands())):.4f} ms")
 
 
 @app.command()
