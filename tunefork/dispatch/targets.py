@@ -96,8 +96,7 @@ class SizedTarget:
             require_launch_fits(local or (), declared + passed, self._device)
         groups = tuple(n // side for n, side in zip(items, local, strict=True)) if local else items
         program = launch.program(config, launch.defines(config))
-        defines, _, source = f"\n{program.source}".partition("\n#line 1\n")
-        defines = f"{defines}\n".lstrip("\n")
+        defines, source = program.defines_and_text()
         name, options = launch.kernel_name(config), shlex.join(program.options)
         # Probing keeps thousands of these, nearly all with the same source.
         source = sys.intern(source)

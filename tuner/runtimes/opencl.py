@@ -109,7 +109,7 @@ class OpenCLRuntime:
         except cl.Error as error:
             messages = _compiler_messages(str(error))
             if "NVIDIA" in self._description.platform:
-                messages = _with_users_line_numbers(messages, program.source)
+                messages = _with_users_line_numbers(messages, program)
             raise DriverError(messages) from None
 
     @_driver_errors()
@@ -243,10 +243,10 @@ def _compiler_messages(report: str) -> str:
     return re.sub(r"\S*tempfile_\w+\.cl", "<kernel>", text)
 
 
-def _with_users_line_numbers(messages: str, source: str) -> str:
+def _with_users_line_numbers(messages: str, program: Program) -> str:
     """NVIDIA's messages ignore the `#line` that follows the defines."""
-    lines = source.split("\n")
-    added = lines.index("#line 1") + 1 if "#line 1" in lines else 0
+    defines, _ = program.defines_and_text()
+    added = defines.count("\n") + 1
 
     def renumbered(number: re.Match[str]) -> str:
         return str(int(number[0]) - added) if int(number[0]) > added else number[0]

@@ -102,6 +102,11 @@ class Program(Digestible):
         """The source, or the text that identifies the settings."""
         return self.source if self.settings is None else self.settings.digest_text()
 
+    def defines_and_text(self) -> tuple[str, str]:
+        """The lines that tunefork added, and the user's text. A `#line` separates them."""
+        defines, _, text = f"\n{self.source}".partition("\n#line 1\n")
+        return f"{defines}\n".lstrip("\n"), text
+
     def digest_text(self) -> str:
         fields = f"source={self.identity!r}, options={self.options!r}, symbols={self.symbols!r}"
         return f"Program({fields})"

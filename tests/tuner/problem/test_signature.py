@@ -12,6 +12,8 @@ from tunefork import InOut, Launch, Local, Output, Problem, Scratch, Space, Tuni
 from tunefork.tuner.problem.problem import planner_for
 from tunefork.tuner.problem.signature import mismatches
 from tunefork.tuner.runtimes.declarations import c_signatures, file_scope, typedefs
+from tunefork.tuner.runtimes.opencl import _with_users_line_numbers
+from tunefork.tuner.runtimes.plan import Program
 
 needs_compilers = pytest.mark.skipif(not shutil.which("c++"), reason="needs C and C++ compilers")
 PAIR = np.dtype([("a", "f4"), ("b", "i4")])
@@ -116,6 +118,20 @@ def test_a_typedef_in_the_branch_that_the_compiler_takes_is_checked():
     assert "declared as float*, but was given float64" in single.message
     assert double.ok
     assert "<kernel>:7:" in broken.message
+
+
+@pytest.mark.parametrize(
+    ("source", "reported", "shown"),
+    [
+        ("#define A 1\n#define B 2\n#line 1\ntext", (10, 2), (7, 2)),
+        ("#line 1\ntext", (2, 5), (1, 4)),
+        ("a program\nof tunefork's own", (2, 1), (2, 1)),
+    ],
+)
+def test_nvidias_line_numbers_count_from_the_users_text(source, reported, shown):
+    messages = "<kernel>:{}:83: error: unknown name\n<kernel>:{}:17: note: expanded from macro"
+    renumbered = _with_users_line_numbers(messages.format(*reported), Program(source, ()))
+    assert renumbered == messages.format(*shown)
 
 
 def test_c_definitions_are_read_and_unusual_ones_left_alone():
