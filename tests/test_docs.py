@@ -143,7 +143,7 @@ def test_the_python_of_a_page_runs(name, tmp_path, monkeypatch):
     if "triton" in name:
         if not all(map(find_spec, ("torch", "triton"))):
             pytest.skip("needs Triton and PyTorch")
-        if not any(device.language == "cuda" for device in tunefork.devices()):
+        if not import_module("torch").cuda.is_available():
             monkeypatch.setenv("TRITON_INTERPRET", "1")
     blocks = python_of(PAGES[name])
     if any("to_pandas" in block for block in blocks):

@@ -61,7 +61,7 @@ def test_identical_devices_share_a_search_and_another_kind_gets_its_own(tmp_path
         results = tunefork.tune(problem, **settings)
         first_calls, calls[:] = list(calls), []
         again = tunefork.tune(problem, **settings)
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with warnings.catch_warnings(record=True) as caught:
             results.best
         print(json.dumps({
             "twins": twins, "odd": odd, "calls": first_calls, "calls on resuming": calls,
