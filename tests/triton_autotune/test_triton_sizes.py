@@ -120,8 +120,8 @@ def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measureme
 
     space = Space({"BLOCK": [16, 32, 64], "num_stages": [1, 2, 3]})
     kernel = autotune(space=space, key=["n"], reference=twice, post_hook=crash)(double)
-    faulty = {"BLOCK": 16, "num_stages": 1}
-    results = list(tuned(kernel, 32, 64, budget=6, initial=faulty).values())
+    initial = [{"BLOCK": block, "num_stages": 1} for block in (16, 32)]
+    results = list(tuned(kernel, 32, 64, budget=6, initial=initial).values())
     assert sum(len(result.measurements) for result in results) == 6
     assert [r.measurements[0].status for r in results] == ["crash", "ok"]
     assert all(m.ok for m in results[1].outcomes())
@@ -129,6 +129,14 @@ def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measureme
     served = {"BLOCK": block_at(kernel, 48), "num_stages": kernel.best_config.num_stages}
     assert served not in [m.config for m in results[0].failures["crash"]]
     assert 48 not in [key[0] for key in kernel.results]
+
+
+def test_what_failed_at_a_size_without_a_winner_serves_no_new_size():
+    kernel, _ = scripted(one_block, lambda a: a["BLOCK"], reference=twice)
+    results = tuned(kernel, 4, 128)
+    assert [len(result.ranking) for result in results.values()] == [5, 0]
+    doubled(kernel, 3)
+    assert [key[0] for key in kernel.results] == [4, 3]  # tuned, not dispatched
 
 
 @pytest.mark.parametrize("reference", [twice, None])

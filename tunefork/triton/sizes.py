@@ -223,6 +223,8 @@ class _SizeTarget(BackendTarget):
             result = replace(result, name=described.name, size=described.size)
             key.store.save(result, of_workload=True)
             key.tuner.cache[key.values] = key.report(result, result.seconds, recalled=False)
+        else:
+            key.note_failures(result.outcomes())
 
 
 def _label(size: Mapping[str, Any]) -> str:
