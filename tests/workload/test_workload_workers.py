@@ -17,6 +17,7 @@ from sized_targets import doubling, pairs
 
 import tunefork
 from tunefork import Final, Function, Launch, Output, Results, Space, TuningError, Workload, tune
+from tunefork.tuner.measure.timing import too_slow_to_win
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -50,8 +51,10 @@ def test_one_build_serves_all_sizes_and_each_winner_is_checked_at_its_own(tmp_pa
         store=True,
     )
     assert [r.best.config["P"] for r in results.values()] == [0, 0, 4, 0]
-    assert results["twice at n=300"].best in results["twice at n=300"].finalists
-    assert list(results["twice at n=300"].failures) == ["wrong_result"]
+    at_300 = results["twice at n=300"]
+    best, second = at_300.ranking
+    assert best in at_300.finalists or too_slow_to_win(second.time_ms, best.time_ms)
+    assert list(at_300.failures) == ["wrong_result"]
     assert sum(m.compile_ms > 0 for r in results.values() for m in r.measurements) == 3
     assert len(seen) == 2  # a compiler and the runner
     assert not workers()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from paths import FIXTURES
-from small_problems import X, bowl, configs, doubling, quickly
+from small_problems import X, bowl, configs, doubling, quickly, statuses
 
 import tunefork
 from tunefork import Journal, Output, TuningError, tune
@@ -199,7 +199,8 @@ def test_a_header_edited_mid_run_stops_it(tmp_path):
     problem = doubling("y[i] = TWO * x[i];", range(5), **include)
     with pytest.raises(TuningError, match="changed during the run") as raised:
         quickly(problem, callback=lambda m: not header.write_text("#define TWO 3"))
-    assert raised.value.result.best.config == {"P": 0}
+    # With several compilers, more than one may have been built before the edit.
+    assert set(statuses(raised.value.result)) == {"ok"}
 
 
 OFFSET = 1
