@@ -16,9 +16,12 @@ for point in result.pareto:
     print(f"{point.time_ms:7.3f} ms {energy_j:7.3f} J {power_w:5.0f} W  {point.config}")
 
 fastest, most_frugal = result.pareto[0], result.pareto[-1]
-saving = 1 - most_frugal.metrics["energy_j"] / fastest.metrics["energy_j"]
-slowdown = most_frugal.time_ms / fastest.time_ms - 1
-print(f"The most frugal saves {saving:.1%} of the energy, and takes {slowdown:.1%} longer.")
+if most_frugal == fastest:
+    print("There is no trade-off: the fastest configuration also uses the least energy.")
+else:
+    saving = 1 - most_frugal.metrics["energy_j"] / fastest.metrics["energy_j"]
+    slowdown = most_frugal.time_ms / fastest.time_ms - 1
+    print(f"The most frugal saves {saving:.1%} of the energy, and takes {slowdown:.1%} longer.")
 
 # Independent runs, each in a new worker, show how far a reading can be trusted.
 pair = [fastest.config, next(m.config for m in (most_frugal, result.ranking[1]) if m != fastest)]
