@@ -139,6 +139,18 @@ def test_what_failed_at_a_size_without_a_winner_serves_no_new_size():
     assert [key[0] for key in kernel.results] == [4, 3]  # tuned, not dispatched
 
 
+def test_torch_compile_is_refused_once_every_configuration_has_been_wrong():
+    kernel, _ = scripted(one_block, lambda a: a["BLOCK"], reference=twice)
+    doubled(kernel, 16)
+    with torch._guards.tracing(context := torch._guards.TracingContext(None)):
+        assert [config.kwargs["BLOCK"] for config in kernel.configs] == [16, 32, 64]
+    with pytest.raises(TuningError, match="wrong_result"):
+        doubled(kernel, 128)
+    with torch._guards.tracing(context), pytest.raises(TuningError, match="each was wrong"):
+        _ = kernel.configs
+    assert block_at(kernel, 16) == 16
+
+
 @pytest.mark.parametrize("reference", [twice, None])
 def test_outputs_are_checked_at_each_size(reference, recwarn):
     kernel, _ = scripted(one_block, lambda a: a["BLOCK"], reference=reference)

@@ -15,7 +15,7 @@ from tunefork.triton.configs import Configs
 from tunefork.triton.key import RESULTS, results_of
 from tunefork.triton.options import Options, require_dispatch_setting
 from tunefork.triton.tuning import tune_key
-from tunefork.tuner.errors import InputError, unknown
+from tunefork.tuner.errors import InputError, TuningError, unknown
 from tunefork.tuner.results.result import Result, Results
 from tunefork.tuner.search.protocols import Searcher
 from tunefork.tuner.space.space import Space
@@ -86,9 +86,14 @@ class TuneforkAutotuner(Autotuner):  # type: ignore[misc]
         """
         if self._space_configs:
             return list(dict.fromkeys(self.cache.values())) or [self._space_configs[0]]
-        if self._tunefork_unsafe and torch._guards.TracingContext.try_get():
-            return [config for config in self._configs if config not in self._tunefork_unsafe]
-        return self._configs
+        if not (self._tunefork_unsafe and torch._guards.TracingContext.try_get()):
+            return self._configs
+        if safe := [config for config in self._configs if config not in self._tunefork_unsafe]:
+            return safe
+        raise TuningError(
+            f"torch.compile has no configuration of {self.base_fn.__name__} to choose from: "
+            "each was wrong, hung or crashed at some key"
+        )
 
     @configs.setter
     def configs(self, configs: Any) -> None:

@@ -138,6 +138,7 @@ class _KeyTuner:
             return result
         store.discard_journal()
         key.results[key.values] = result = with_final_statuses(result)
+        key.note_failures(result.measurements)
         # A library expects Triton's own exceptions, which launching a configuration will raise.
         if hasattr(key.tuner, "_tunefork_options") or Status.WRONG_RESULT in result.failures:
             _ = result.best
