@@ -149,4 +149,4 @@ def test_energy_on_a_gpu(language):
     assert 5 < best.metrics["power_w"] < 2000
     # The observer times its own launches, and other tests may be using the GPU meanwhile.
     observed_ms = 1000 * best.metrics["energy_j"] / best.metrics["power_w"]
-    assert best.time_ms / 5 < observed_ms < best.time_ms * 5
+    assert best.time_ms / 3 < observed_ms < best.time_ms * 3
