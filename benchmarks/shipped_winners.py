@@ -42,8 +42,7 @@ BUDGETS = {"gemm": 250, "conv2d": 200, "gemm_direct": 200}
 
 _GEMM = "MWG NWG KWG MDIMC NDIMC KDIMC MDIMA NDIMB KWI VWM VWN BUFFERS PREFETCH SNAKE BYCOLUMN"
 _ALWAYS: Config = dict.fromkeys(["STRM", "STRN", "SA", "SB", "READAHEAD"], 1)
-# The winners of docs/reference/kernel-benchmarks.md.
-# Each problem starts from those that are in its space.
+# Configurations that are fast on an H200. Each problem starts from those that are in its space.
 KNOWN: list[Config] = [
     {"WGS": 256, "WPT": 4, "VW": 1},
     {"WGS1": 512, "WGS2": 1024, "GROUPS": 8192, "WPT": 4, "VW": 8},
