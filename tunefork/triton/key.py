@@ -4,6 +4,7 @@ import math
 import sys
 import traceback
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, count, takewhile
 from typing import Any
@@ -88,7 +89,7 @@ class Key:
             self.tuner._tunefork_has_warned = True
             warnings.warn(f"{self.name}: {message}", stacklevel=_callers_level())
 
-    def note_failures(self, measurements: list[Measurement]) -> None:
+    def note_failures(self, measurements: Iterable[Measurement]) -> None:
         self.unsafe.update(self.configs.find(m.config) for m in measurements if m.status in _UNSAFE)
 
     def report(self, result: Result, seconds: float, recalled: bool) -> Any:
