@@ -128,7 +128,7 @@ def test_a_budget_counts_all_sizes_in_a_worker_where_a_crash_costs_one_measureme
     # Another configuration with that BLOCK may never have been tried at 32, and may be served.
     served = {"BLOCK": block_at(kernel, 48), "num_stages": kernel.best_config.num_stages}
     assert served not in [m.config for m in results[0].failures["crash"]]
-    assert 48 not in [key[0] for key in kernel.results]
+    assert sorted(key[0] for key in kernel.results) == [32, 64]
 
 
 def test_what_failed_at_a_size_without_a_winner_serves_no_new_size():
